@@ -1,0 +1,96 @@
+"""The one audio reader."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import soundfile
+
+from firstshot.common import torch_audio
+from firstshot.common.errors import InputError
+
+MIN_SECONDS = 0.25
+MAX_SECONDS = 600
+MAX_AMPLITUDE = 2.0**31  # float files are sometimes saved at integer scale; beyond that, power overflows float32
+
+_DECLARED_SIZE = re.compile(r"^data\s*: (\d+) \(should be \d+\)", re.MULTILINE)
+_UNKNOWN_SIZE = 0x7FFF0000  # programs that write WAV to a pipe declare this much or more
+
+
+@dataclass(frozen=True, slots=True)
+class Audio:
+    """One channel of a checked file, and all that a detector gets to see of a clip."""
+
+    _path: Path = field(repr=False)
+    channel: int
+    frames: int
+    native_rate: int
+    fingerprint: str  # changes when the file is replaced, and not with the name of a link to it
+
+    @property
+    def seconds(self) -> float:
+        return self.frames / self.native_rate
+
+    def length(self, rate: int) -> int:
+        """How many samples `read(rate)` returns."""
+        return -(-self.frames * rate // self.native_rate)
+
+    def read(self, rate: int) -> np.ndarray:
+        """Float32 samples at `rate` Hz, with full scale at 1."""
+        with _open(self._path) as file:
+            # libsndfile's own conversion of 16-bit samples takes four times as long.
+            as_integers = file.subtype == "PCM_16"
+            samples = file.read(dtype="int16" if as_integers else "float32", always_2d=True)[:, self.channel]
+        if len(samples) != self.frames:
+            raise InputError(f"{self._path} changed during the run. Run the command again.")
+        samples = samples * np.float32(2**-15) if as_integers else np.ascontiguousarray(samples)
+        return samples if rate == self.native_rate else _resample(samples, self.native_rate, rate)[: self.length(rate)]
+
+
+def open_audio(path: Path, channel: int = 0) -> Audio:
+    """Check a file from its header, so that a bad one is named before any work starts."""
+    with _open(path) as file:
+        seconds = file.frames / file.samplerate
+        declared = _DECLARED_SIZE.search(file.extra_info)
+        if declared and int(declared[1]) < _UNKNOWN_SIZE:
+            raise InputError(f"{path} is cut off: it is shorter than its header says")
+        if not MIN_SECONDS <= seconds <= MAX_SECONDS:
+            raise InputError(f"{path} lasts {seconds:.3g} s, and a clip must last {MIN_SECONDS} to {MAX_SECONDS} s")
+        if channel >= file.channels:
+            raise InputError(f"{path} has no channel {channel}: it has {file.channels}, counted from 0")
+        if (
+            file.subtype in ("FLOAT", "DOUBLE")
+            and not abs(file.read(always_2d=True)[:, channel]).max() <= MAX_AMPLITUDE
+        ):
+            raise InputError(f"{path} holds samples that are NaN, infinite or far beyond full scale")
+        stat = path.stat()
+        fingerprint = f"{stat.st_ino}:{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns}:{channel}"
+        return Audio(path.absolute(), channel, file.frames, file.samplerate, fingerprint)
+
+
+def _open(path: Path) -> soundfile.SoundFile:
+    try:
+        return soundfile.SoundFile(path)
+    except soundfile.LibsndfileError as error:
+        reason = error.error_string.rstrip(".") if os.access(path, os.R_OK) else "missing, or no permission"
+        raise InputError(f"{path} cannot be read as audio ({reason})") from None
+
+
+def _resample(samples: np.ndarray, rate: int, new_rate: int) -> np.ndarray:
+    resample = torch_audio.functional().resample
+    import torch
+
+    # The default filter is short, and folds what lies above the new Nyquist frequency into the top mel bands.
+    resampled = resample(
+        torch.from_numpy(samples),
+        rate,
+        new_rate,
+        lowpass_filter_width=64,
+        rolloff=0.96,
+        resampling_method="sinc_interp_kaiser",
+        beta=8.0,
+    )
+    # Its length is rounded in float32, and so can fall one sample short.
+    return np.append(resampled.numpy(), np.float32(0))

@@ -1,0 +1,30 @@
+"""Errors that are the user's to fix. The command line prints them without a traceback."""
+
+from collections.abc import Collection, Iterable, Sequence
+from difflib import get_close_matches
+
+MOST_LISTED = 20
+
+
+class InputError(Exception):
+    """A file, a folder or the environment is not as it must be. The message names it and the remedy."""
+
+
+class UsageError(InputError):
+    """An option or a setting is wrong."""
+
+
+def require_known(kind: str, names: Iterable[str], valid: Collection[str]) -> None:
+    """Refuse a mistyped name, and offer the nearest valid one."""
+    for name in names:
+        if name not in valid:
+            by_lower_case = {choice.lower(): choice for choice in valid}
+            nearest = get_close_matches(name.lower(), by_lower_case, n=1)
+            hint = f" Did you mean '{by_lower_case[nearest[0]]}'?" if nearest else ""
+            raise UsageError(f"Unknown {kind} '{name}'.{hint} Choose from: {', '.join(by_lower_case.values())}.")
+
+
+def listed(faults: Sequence[str]) -> str:
+    """Faults as indented lines, cut short so that a folder of bad files does not flood the terminal."""
+    rest = [f"and {len(faults) - MOST_LISTED} more"] if len(faults) > MOST_LISTED else []
+    return "".join(f"\n  {line}" for line in [*faults[:MOST_LISTED], *rest])

@@ -1,0 +1,63 @@
+"""From `--data` and `--machines` to machine folders: found, unpacked from zips, or downloaded."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from firstshot.common.archives import unpack, zips_in
+from firstshot.common.cache import cache_folder, digest
+from firstshot.common.editions import DEFAULT_YEAR, Split, edition_of, year_in
+from firstshot.common.errors import InputError, require_known
+from firstshot.common.layout import DEFAULT_DATA, machine_folders, raw_folder, test_files, train_files
+
+logger = logging.getLogger(__name__)
+
+
+def find_machines(data: Path | None, split: Split, year: int | None, machines: Sequence[str]) -> dict[str, Path]:
+    if data is None:
+        return _official(split, year or DEFAULT_YEAR, machines)
+    if not data.exists():
+        raise InputError(f"{data} does not exist. Check the path given to --data.")
+    folders, zips = machine_folders(data, split, year), zips_in(data, split)
+    available = sorted(folders.keys() | zips.keys())
+    if not available:
+        other: Split = "eval" if split == "dev" else "dev"
+        if (data / f"{other}_data").is_dir() or zips_in(data, other):
+            raise InputError(f"{data} holds {other} data only. Run `{other}`, or add the {split} data.")
+        raise InputError(
+            f"{data} holds no machines. Give --data a folder such as data/dcase2023t2, a folder of machine folders "
+            "that each have train/ and test/, or the challenge's zips under their own names, such as dev_fan.zip."
+        )
+    require_known("machine", machines, available)
+    return {name: folders.get(name) or _unpacked(name, zips[name]) for name in machines or available}
+
+
+def _official(split: Split, year: int, machines: Sequence[str]) -> dict[str, Path]:
+    from firstshot.common.download import UnreachableError, download  # pooch and requests are slow to import
+
+    edition = edition_of(year)
+    folder = DEFAULT_DATA / edition.folder
+    wanted = {name: raw_folder(folder, split) / name for name in machines or edition.machines(split)}
+    try:
+        download(edition, split, folder, machines)
+    except UnreachableError:
+        present = {name: path for name, path in wanted.items() if train_files(path) and test_files(path)}
+        if machines or not present:
+            raise
+        absent = ", ".join(name for name in wanted if name not in present)
+        logger.warning("Left out, since they are not in %s and cannot be downloaded now: %s.", folder, absent)
+        return present
+    return wanted
+
+
+def _unpacked(machine: str, zips: Sequence[Path]) -> Path:
+    """Unpack into the cache, since the user's folder may be read-only."""
+    key = digest([(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in zips])
+    year = year_in(reversed(zips[0].absolute().parts))
+    place = cache_folder() / "unpacked" / (f"dcase{year}t2-{key}" if year else key)
+    finished = place / "finished"
+    if not finished.exists():
+        for path in zips:
+            unpack(path, place / machine)
+        finished.touch()
+    return place / machine

@@ -1,0 +1,1 @@
+"""Score folders in; metrics and tables out."""

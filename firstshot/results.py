@@ -1,0 +1,102 @@
+"""A run's output folder. It deletes only what an earlier run wrote, and never mixes two runs' files."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from firstshot.common.calibration import Calibration
+from firstshot.common.errors import InputError
+from firstshot.common.files import visible, write_text
+from firstshot.common.run_record import RunRecord, UnitRecord, read_record
+from firstshot.common.score_files import UnitScores, official_files, score_files_in
+from firstshot.common.state import State
+from firstshot.jobs import versions
+from firstshot.plan import Plan, Step
+
+
+def prepare_folders(plan: Plan) -> None:
+    """Refuse a folder that this run would damage or muddle."""
+    data = plan.dataset
+    for seed in plan.options.seeds:
+        out = plan.folder(seed)
+        out.mkdir(parents=True, exist_ok=True)
+        for folder, record in _records(out).items():
+            if (record.year, record.split, record.generated) != (data.edition.year, data.split, data.generated):
+                kind = "generated" if record.generated else record.year
+                raise InputError(f"{folder} holds {kind} {record.split} results. Give this run another --out.")
+    for step in plan.steps:
+        for folder in (plan.folder(step.seed) / system for system in step.systems):
+            own = _written_files(folder)
+            foreign = [path for path in score_files_in(folder) if path.name not in own] if folder.exists() else []
+            if foreign:
+                raise InputError(f"{foreign[0]} was not written by firstshot. Move it, or give another --out.")
+
+
+def current_folders(plan: Plan, seed: int) -> list[Path]:
+    """The systems of this run and of earlier ones on the same clips, which is what a table may compare."""
+    records = _records(plan.folder(seed))
+    return [
+        folder for folder, record in records.items() if record.complete and record.data_digest == plan.dataset.digest
+    ]
+
+
+def write_system(plan: Plan, step: Step, system: str, outcomes: Sequence[State]) -> None:
+    """Calibrate, decide, and write the official CSVs with their record. `outcomes` follows the data set's units."""
+    data, options = plan.dataset, plan.options
+    units, unit_records = [], {}
+    for unit, outcome in zip(data.units, outcomes, strict=True):
+        scores, unseen = outcome.group("test")[system], outcome.group("calibration")[system]
+        unseen = unseen[np.isfinite(unseen)]
+        calibration = Calibration.from_scores(unseen, options.false_alarm_rate)
+        clips = [each.clip for each in unit.test]
+        values = (dict(zip(clips, column.tolist(), strict=True)) for column in (scores, calibration.decide(scores)))
+        units.append(UnitScores(unit.machine, unit.section, next(values), next(values)))
+        unit_records[data.edition.unit_name(unit.machine, unit.section)] = UnitRecord(
+            training_clips=len(unit.train),
+            calibration_clips=len(unseen),
+            test_clips=len(unit.test),
+            notes=outcome.notes["fit"],
+            **vars(calibration),
+        )
+    files = official_files(data.edition, units)
+    record = RunRecord(
+        system=system,
+        summary=step.method.systems[system],
+        year=data.edition.year,
+        split=data.split,
+        generated=data.generated,
+        data_digest=data.digest,
+        training_data=data.machines,
+        channel=options.channel,
+        preset=options.preset,
+        settings=step.settings.model_dump(),
+        seed=step.seed,
+        false_alarm_rate=options.false_alarm_rate,
+        versions=versions(),
+        description=dict(step.method.description),
+        parameters=max(outcome.notes["parameters"] for outcome in outcomes),
+        units=unit_records,
+        files=sorted(files),
+    )
+    _replace_files(plan.folder(step.seed) / system, files, record)
+
+
+def _replace_files(folder: Path, files: dict[str, str], record: RunRecord) -> None:
+    earlier = _written_files(folder)
+    # Until the last line the record claims both runs' files and is incomplete, so a kill leaves nothing to misread.
+    record.model_copy(update={"files": sorted({*earlier, *files}), "complete": False}).write(folder)
+    for name, text in files.items():
+        write_text(folder / name, text)
+    for path in score_files_in(folder):
+        if path.name in earlier and path.name not in files:
+            path.unlink()
+    record.write(folder)
+
+
+def _written_files(folder: Path) -> list[str]:
+    return record.files if (record := read_record(folder)) else []
+
+
+def _records(out: Path) -> dict[Path, RunRecord]:
+    return {folder: record for folder in visible(out) if (record := read_record(folder))}

@@ -1,0 +1,1 @@
+"""Score folders in; a submission zip out."""

@@ -1,0 +1,39 @@
+"""Settings of the autoencoder baselines. The defaults are the official recipe's, except where marked as ours."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from firstshot.common.system import Method, Settings
+
+
+class AutoencoderSettings(Settings):
+    sample_rate: int = Field(16_000, ge=8_000, le=192_000)  # ours: the official code keeps each file's own rate
+    fft_size: int = Field(1024, ge=64, le=16_384)
+    hop: int = Field(512, ge=16)
+    bands: int = Field(128, ge=8, le=512)
+    frames: int = Field(5, ge=1, le=64)
+    width: int = Field(128, ge=1, le=8192)
+    bottleneck: int = Field(8, ge=1, le=8192)
+    epochs: int = Field(100, ge=1)
+    batch_size: int = Field(256, ge=2)
+    learning_rate: float = Field(1e-3, gt=0)
+    precision: Literal["auto", "fp32", "bf16"] = "auto"  # ours; for training only
+
+    def core_seconds(self, training_audio_seconds: float) -> float:
+        vectors = training_audio_seconds * self.sample_rate / self.hop
+        return self.epochs * vectors * (0.002 / self.batch_size + 1e-5 * self.width / 128)
+
+
+AUTOENCODER = Method(
+    name="ae",
+    implementation="firstshot.systems.baseline_ae.system:AutoencoderSystem",
+    systems={
+        "ae_mse": "Official baseline: an autoencoder's mean squared residual",
+        "ae_mahala": "Official baseline: selective Mahalanobis distance of the mean residual",
+    },
+    settings=AutoencoderSettings,
+    description={"acoustic_features": "log-mel energies", "machine_learning_method": "AE"},
+    presets={"tiny": {"width": 32, "epochs": 30, "batch_size": 128, "learning_rate": 5e-3}},
+    one_core=True,
+)

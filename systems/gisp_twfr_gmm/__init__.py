@@ -1,0 +1,1 @@
+"""The Gaussian systems of the GISP report."""
