@@ -44,9 +44,9 @@ class LogMel:
         """(samples,) to (frames, bands), in float32."""
         window, bank = _window_and_bank(self)
         padded = np.pad(samples, (self.fft_size // 2, (self.fft_size + 1) // 2), mode=self.padding)
-        power = np.abs(scipy.fft.rfft(sliding_window_view(padded, self.fft_size)[:: self.hop] * window))
-        power *= power
-        return 10 * np.log10(np.maximum(bank @ power.T, self.floor)).T
+        spectra = scipy.fft.rfft(sliding_window_view(padded, self.fft_size)[:: self.hop] * window)
+        power = np.square(np.abs(spectra).T, order="C")
+        return 10 * np.log10(np.maximum(bank @ power, self.floor)).T
 
 
 @cache
@@ -67,12 +67,22 @@ def _window_and_bank(front_end: LogMel) -> tuple[np.ndarray, scipy.sparse.csr_ar
 
 def extract(feature: Callable[[Item], np.ndarray], items: Sequence[Item], threads: int) -> Iterator[np.ndarray]:
     """`feature` of each item, in order. Each is computed alone, so its value cannot depend on its batch."""
+    _keep_freed_memory()
     batches = [items[start : start + CLIPS_PER_BATCH] for start in range(0, len(items), CLIPS_PER_BATCH)]
     in_flight = threads * BATCHES_PER_THREAD
     with ThreadPoolExecutor(threads) as pool:
         for start in range(0, len(batches), in_flight):
             for features in pool.map(lambda batch: list(map(feature, batch)), batches[start : start + in_flight]):
                 yield from features
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """Stop glibc from returning each clip's arrays to the kernel, which makes extraction up to three times slower.
+
+    Its limits for doing so rise with the largest block, up to 32 MB, that has been freed.
+    """
+    np.empty(30 * 2**20, dtype=np.uint8)
 
 
 def cached_features(feature: Callable[[Audio], np.ndarray], audio: Sequence[Audio], context: Context) -> np.ndarray:

@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs, so that `--help` and `score` stay quick."""
 
+import atexit
+import gc
 import json
 import logging
 import sys
@@ -199,6 +201,9 @@ def systems(
 
 
 def main() -> None:
+    # torch and scikit-learn make a million lasting objects, and scanning them, also at exit, costs seconds.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     logger = logging.getLogger("firstshot")
     logger.addHandler(logging.StreamHandler())
     logger.setLevel(logging.INFO)
