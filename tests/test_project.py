@@ -1,0 +1,40 @@
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+from firstshot.common.cache import code_digest
+
+ROOT = Path(__file__).parents[1]
+
+
+def python(code):
+    return subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
+
+
+def test_imports_follow_the_layers():
+    linted = python("from importlinter.cli import lint_imports; raise SystemExit(lint_imports(no_cache=True))")
+    assert linted.returncode == 0, linted.stdout + linted.stderr
+
+
+def test_every_package_is_listed_for_the_wheel():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    modules = [path for name in ("common", "eval", "submission", "systems") for path in (ROOT / name).rglob("*.py")]
+    assert {"firstshot"} | {".".join(["firstshot", *path.parent.relative_to(ROOT).parts]) for path in modules} == set(listed)
+
+
+def test_planning_scoring_and_packaging_load_no_heavy_library():
+    loaded = python("import sys, firstshot.cli, firstshot.demo; print(*{'torch', 'sklearn'} & sys.modules.keys())")
+    assert (loaded.returncode, loaded.stdout.strip()) == (0, "")
+
+
+def test_editing_what_a_system_imports_changes_its_cache_key(monkeypatch):
+    def key_after_editing(name):
+        with monkeypatch.context() as patch:
+            read = Path.read_text
+            patch.setattr(Path, "read_text", lambda path, **options: read(path, **options) + "#" * (path.name == name))
+            return code_digest.__wrapped__("firstshot.systems.baseline_ae.system")
+
+    unchanged = key_after_editing("tables.py")
+    assert key_after_editing("smote.py") == unchanged
+    assert unchanged not in {key_after_editing(name) for name in ("network.py", "training.py", "audio.py")}
