@@ -37,16 +37,20 @@ class Audio:
         """How many samples `read(rate)` returns."""
         return -(-self.frames * rate // self.native_rate)
 
-    def read(self, rate: int) -> np.ndarray:
-        """Float32 samples at `rate` Hz, with full scale at 1."""
+    def read(self, rate: int, start: int = 0, stop: int | None = None) -> np.ndarray:
+        """Float32 samples at `rate` Hz, with full scale at 1. `start` and `stop` count samples at that rate."""
+        if rate != self.native_rate:
+            return _resample(self.read(self.native_rate), self.native_rate, rate)[: self.length(rate)][start:stop]
+        count = len(range(self.frames)[start:stop])
         with _open(self._path) as file:
+            if file.frames != self.frames:
+                raise InputError(f"{self._path} changed during the run. Run the command again.")
+            if start:
+                file.seek(start)
             # libsndfile's own conversion of 16-bit samples takes four times as long.
             as_integers = file.subtype == "PCM_16"
-            samples = file.read(dtype="int16" if as_integers else "float32", always_2d=True)[:, self.channel]
-        if len(samples) != self.frames:
-            raise InputError(f"{self._path} changed during the run. Run the command again.")
-        samples = samples * np.float32(2**-15) if as_integers else np.ascontiguousarray(samples)
-        return samples if rate == self.native_rate else _resample(samples, self.native_rate, rate)[: self.length(rate)]
+            samples = file.read(count, dtype="int16" if as_integers else "float32", always_2d=True)[:, self.channel]
+        return samples * np.float32(2**-15) if as_integers else np.ascontiguousarray(samples)
 
 
 def open_audio(path: Path, channel: int = 0) -> Audio:
@@ -79,7 +83,7 @@ def _open(path: Path) -> soundfile.SoundFile:
 
 
 def _resample(samples: np.ndarray, rate: int, new_rate: int) -> np.ndarray:
-    resample = torch_audio.functional().resample
+    resample = torch_audio.load().functional.resample
     import torch
 
     # The default filter is short, and folds what lies above the new Nyquist frequency into the top mel bands.

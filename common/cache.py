@@ -57,6 +57,9 @@ def code_digest(module: str) -> str:
 class Cache:
     folder: Path = field(default_factory=cache_folder)
 
+    def has(self, kind: str, key: str) -> bool:
+        return os.path.exists(self._path(kind, key))  # noqa: PTH110 - `Path.exists` raises without permission
+
     def get(self, kind: str, key: str) -> State | None:
         """None for an entry that is missing or damaged."""
         try:
@@ -77,9 +80,10 @@ class Cache:
             self.put(kind, key, state)
         return state
 
-    def drop(self, kind: str, key: str) -> None:
+    def drop(self, kind: str, key_start: str) -> None:
         with suppress(OSError):
-            self._path(kind, key).unlink()
+            for path in (self.folder / kind).glob(f"{key_start}*"):
+                path.unlink()
 
     def _path(self, kind: str, key: str) -> Path:
         return self.folder / kind / f"{key}.safetensors"

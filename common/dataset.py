@@ -1,12 +1,13 @@
 """A checked data set: machines, their units, and each unit's recordings."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from firstshot.common import layout
+from firstshot.common.attributes import Conditions, conditions_of, read_attribute_tables
 from firstshot.common.audio import Audio, open_audio
 from firstshot.common.cache import digest
 from firstshot.common.clips import NAME_EXAMPLES, Clip, parse_name
@@ -21,6 +22,7 @@ class Recording:
     machine: str
     clip: Clip
     audio: Audio
+    conditions: Conditions = ()  # read only for the networks that many machines share
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Unit:
 
     @cached_property
     def train_digest(self) -> str:
-        return digest(self.machine, [(each.clip.stem, each.audio.fingerprint) for each in self.train])
+        return digest(self.machine, [(each.clip.stem, each.audio.fingerprint, each.conditions) for each in self.train])
 
     @cached_property
     def test_digest(self) -> str:
@@ -63,12 +65,11 @@ def load_dataset(folders: Mapping[str, Path], split: Split, year: int | None = N
     units: list[Unit] = []
     for machine, folder in sorted(folders.items()):
         faults_before = len(faults)
-        train = _recordings(machine, layout.train_files(folder), channel, faults)
+        train = _training_recordings(machine, folder, channel, faults)
         test = _recordings(machine, layout.test_files(folder), channel, faults)
         if len(faults) == faults_before:
             units += _units(machine, folder, train, test, faults)
-    if faults:
-        raise InputError(f"The data cannot be used as it is. Repair, replace or remove these:{listed(faults)}")
+    _refuse(faults)
 
     first = next(iter(folders.values()))
     edition = identify(
@@ -80,6 +81,37 @@ def load_dataset(folders: Mapping[str, Path], split: Split, year: int | None = N
     )
     generated = any((folder / layout.GENERATED_MARKER).exists() for folder in folders.values())
     return Dataset(edition, split, tuple(units), generated)
+
+
+def load_training_units(folders: Iterable[tuple[str, Path]], channel: int = 0) -> list[Unit]:
+    """Units without test clips, with each clip's conditions. Their order does not depend on that of the folders."""
+    faults: list[str] = []
+    units: dict[tuple[str, str], Unit] = {}
+    for machine, folder in folders:
+        table = read_attribute_tables(folder)
+        recordings = _training_recordings(machine, folder, channel, faults)
+        train = [replace(each, conditions=conditions_of(each.clip, table)) for each in recordings]
+        for section in {each.clip.section for each in train}:
+            own = tuple(each for each in train if each.clip.section == section)
+            if len(own) >= MIN_TRAINING_CLIPS:
+                units.setdefault((machine, section), Unit(machine, section, own, ()))
+    _refuse(faults)
+    return [units[key] for key in sorted(units)]
+
+
+def _refuse(faults: Sequence[str]) -> None:
+    if faults:
+        raise InputError(f"The data cannot be used as it is. Repair, replace or remove these:{listed(faults)}")
+
+
+def _training_recordings(machine: str, folder: Path, channel: int, faults: list[str]) -> list[Recording]:
+    train = _recordings(machine, layout.train_files(folder), channel, faults)
+    faults += [
+        f"{folder / 'train' / each.clip.name} is labelled anomalous, and training takes normal clips only"
+        for each in train
+        if each.clip.anomalous
+    ]
+    return train
 
 
 def _recordings(machine: str, files: Sequence[Path], channel: int, faults: list[str]) -> list[Recording]:
@@ -99,11 +131,6 @@ def _recordings(machine: str, files: Sequence[Path], channel: int, faults: list[
 
 
 def _units(machine: str, folder: Path, train: list[Recording], test: list[Recording], faults: list[str]) -> list[Unit]:
-    faults += [
-        f"{folder / 'train' / each.clip.name} is labelled anomalous, and training takes normal clips only"
-        for each in train
-        if each.clip.anomalous
-    ]
     if not test:
         faults.append(f"{folder} has no WAV files in test/ (an evaluation machine needs its train and its test zip)")
     units = []

@@ -1,23 +1,40 @@
-"""Where networks run, and in which precision."""
+"""Where networks run, in which precision, and with which random numbers."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Self
 
 import torch
 
 from firstshot.common.errors import UsageError
+from firstshot.common.method import Precision
 
 
-def choose_device(name: str) -> torch.device:
-    available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
-    if name == "auto":
-        name = next(kind for kind, present in available.items() if present)
-    if not available[name]:
-        raise UsageError(f"torch finds no {name} device here. Leave out --device to use what there is.")
-    return torch.device(name)
+@dataclass(frozen=True)
+class Compute:
+    device: torch.device
+    bf16: bool
+
+    @classmethod
+    def choose(cls, device_name: str, precision: Precision) -> Self:
+        available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+        if device_name == "auto":
+            device_name = next(kind for kind, present in available.items() if present)
+        if not available[device_name]:
+            raise UsageError(f"torch finds no {device_name} device here. Leave out --device to use what there is.")
+        device = torch.device(device_name)
+        return cls(device, _gains_from_bf16(device) if precision == "auto" else precision == "bf16")
+
+    @property
+    def notes(self) -> dict[str, str]:
+        return {"device": self.device.type, "precision": "bf16" if self.bf16 else "fp32"}
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)
 
 
-def gains_from_bf16(device: torch.device) -> bool:
+def _gains_from_bf16(device: torch.device) -> bool:
     """Only with instructions for it: emulated bf16 is slower than fp32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
@@ -34,3 +51,11 @@ def cpu_threads(count: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+@contextmanager
+def seeded(seed: int, threads: int) -> Iterator[None]:
+    """Make what torch does inside repeatable, and leave the caller's CPU generator as it was."""
+    with cpu_threads(threads), torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        yield

@@ -51,6 +51,7 @@ def download(
     machines: Sequence[str] = (),
     mirror: str | None = None,
     verify: bool = True,
+    training_only: bool = False,
 ) -> None:
     """Make `folder`, such as `data/dcase2023t2`, hold the split. The user's zips in it come before any download."""
     require_known("machine", machines, edition.machines(split))
@@ -60,6 +61,9 @@ def download(
     archives = [
         each for machine in machines or edition.machines(split) for each in archives_of(edition, split, machine)
     ]
+
+    if training_only:
+        archives = [archive for archive in archives if "train" in archive.folders]
 
     def missing() -> list[Archive]:
         return [archive for archive in archives if not archive.is_unpacked(raw)]

@@ -18,7 +18,6 @@ from firstshot.common.state import State
 from firstshot.common.system import Context
 
 Item = TypeVar("Item")
-CLIPS_PER_BATCH = 16
 BATCHES_PER_THREAD = 8  # in flight at once, which bounds memory
 
 
@@ -51,7 +50,7 @@ class LogMel:
 
 @cache
 def _window_and_bank(front_end: LogMel) -> tuple[np.ndarray, scipy.sparse.csr_array]:
-    bank = torch_audio.functional().melscale_fbanks(
+    bank = torch_audio.load().functional.melscale_fbanks(
         n_freqs=front_end.fft_size // 2 + 1,
         f_min=0.0,
         f_max=front_end.rate / 2,
@@ -65,10 +64,15 @@ def _window_and_bank(front_end: LogMel) -> tuple[np.ndarray, scipy.sparse.csr_ar
     return window, scipy.sparse.csr_array(bank.numpy().T)
 
 
-def extract(feature: Callable[[Item], np.ndarray], items: Sequence[Item], threads: int) -> Iterator[np.ndarray]:
+def extract(
+    feature: Callable[[Item], np.ndarray], items: Sequence[Item], threads: int, clips_per_batch: int = 16
+) -> Iterator[np.ndarray]:
     """`feature` of each item, in order. Each is computed alone, so its value cannot depend on its batch."""
-    _keep_freed_memory()
-    batches = [items[start : start + CLIPS_PER_BATCH] for start in range(0, len(items), CLIPS_PER_BATCH)]
+    keep_freed_memory()
+    if threads == 1:  # a second thread would only bring a second heap
+        yield from map(feature, items)
+        return
+    batches = [items[start : start + clips_per_batch] for start in range(0, len(items), clips_per_batch)]
     in_flight = threads * BATCHES_PER_THREAD
     with ThreadPoolExecutor(threads) as pool:
         for start in range(0, len(batches), in_flight):
@@ -77,7 +81,7 @@ def extract(feature: Callable[[Item], np.ndarray], items: Sequence[Item], thread
 
 
 @cache
-def _keep_freed_memory() -> None:
+def keep_freed_memory() -> None:
     """Stop glibc from returning each clip's arrays to the kernel, which makes extraction up to three times slower.
 
     Its limits for doing so rise with the largest block, up to 32 MB, that has been freed.

@@ -91,7 +91,7 @@ def _write_machine(folder: Path, seed: int, size: Size, split: Split, machine: s
         else:
             attribute_rows.append(f"{machine}/{plan.part}/{name},spd,{speed},hall,{hall}")
         (place / plan.part).mkdir(exist_ok=True)
-        soundfile.write(place / plan.part / name, 0.02 * samples, RATE, "PCM_16")
+        soundfile.write(place / plan.part / name, 0.01 * samples, RATE, "PCM_16")
     write_text(place / "attributes_00.csv", "\n".join(attribute_rows) + "\n")
     if truth:
         by_clip = {clip: each for name, each in truth.items() if (clip := parse_name(name))}

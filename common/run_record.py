@@ -39,6 +39,8 @@ class RunRecord(BaseModel):
     seed: int
     false_alarm_rate: float
     versions: dict[str, str]
+    models: dict[str, str]  # the revision of each pretrained model
+    caveats: list[str]
     description: dict[str, str]
     parameters: int
     units: dict[str, UnitRecord]

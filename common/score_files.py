@@ -40,6 +40,9 @@ class ScoreFolder:
     def name(self) -> str:
         return self.path.resolve().name
 
+    def marked(self, name: str) -> str:
+        return f"{name} ({'; '.join(self.record.caveats)})" if self.record and self.record.caveats else name
+
     @property
     def generated(self) -> bool:
         return self.record is not None and self.record.generated

@@ -1,31 +1,21 @@
 """The contract between a system and the code that runs it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import compress
+from typing import Generic, Self, TypeVar
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
 
 from firstshot.common.audio import Audio
 from firstshot.common.cache import Cache
-from firstshot.common.dataset import Recording
+from firstshot.common.dataset import Recording, Unit
+from firstshot.common.method import Settings
 from firstshot.common.state import State
 
 Scores = dict[str, np.ndarray]  # for each named system, one float per clip; higher is more anomalous
-
-
-class Settings(BaseModel):
-    """A method's settings. The defaults are those of the `paper` preset."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-    def core_seconds(self, training_audio_seconds: float) -> float:
-        """A rough cost on one CPU core, for the estimate that a run prints first."""
-        return training_audio_seconds / 5000
-
-
+MAX_WATCHED_CLIPS = 128
 SettingsT = TypeVar("SettingsT", bound=Settings)
 
 
@@ -38,7 +28,23 @@ class Context:
     threads: int = 1
     device: str = "auto"
     checkpoint_key: str = ""
-    report: Callable[[float], None] = lambda fraction_trained: None
+    report: Callable[[float], None] = lambda fraction_done: None
+
+    def part(self, start: float, stop: float) -> Self:
+        """For a piece of the work, which reports its own progress from 0 to 1."""
+        return replace(self, report=lambda fraction: self.report(start + fraction * (stop - start)))
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    fitted: Sequence[Recording]
+    held_out: Sequence[Recording] = ()  # to watch the training, and never to steer it: they set the thresholds
+    labelled: Sequence[Unit] = ()  # development units with their test clips, only if the settings ask for them
+
+    def watched(self, seed: int) -> list[Recording]:
+        """Few enough held-out clips that validation takes little of the training's time."""
+        rows = np.random.default_rng(seed).permutation(len(self.held_out))[:MAX_WATCHED_CLIPS]
+        return [self.held_out[row] for row in sorted(rows.tolist())]
 
 
 @dataclass(frozen=True)
@@ -51,18 +57,19 @@ class Fit:
 
     detector: State
     calibration: Scores
-    parameters: int
+    parameters: int | dict[str, int]  # for each named system, if they differ
 
 
 class System(ABC, Generic[SettingsT]):
     """Two stages, each of which returns plain arrays, so that a system needs no code to save or load them."""
 
-    def __init__(self, settings: SettingsT, context: Context) -> None:
+    def __init__(self, name: str, settings: SettingsT, context: Context) -> None:
+        self.name = name
         self.settings = settings
         self.context = context
 
-    def train(self, recordings: Sequence[Recording]) -> State:
-        """Optional first stage: a network, from normal clips that exclude the held-out ones."""
+    def train(self, data: TrainingData) -> State:
+        """Optional first stage: a network, from the normal clips of a group of machines."""
         return State()
 
     @abstractmethod
@@ -73,15 +80,12 @@ class System(ABC, Generic[SettingsT]):
     def score(self, network: State, detector: State, audio: Sequence[Audio]) -> Scores:
         """Score each clip from its audio alone, whatever the other clips are."""
 
-
-@dataclass(frozen=True)
-class Method:
-    """A `System` and the named systems that it yields, declared without importing its libraries."""
-
-    name: str
-    implementation: str  # "module:class"
-    systems: Mapping[str, str]  # each name with a line about it
-    settings: type[Settings]
-    description: Mapping[str, str]  # for `system.description` in a submission's meta.yaml
-    presets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    one_core: bool = False  # its steps are too small to share out, so machines run side by side instead
+    def held_out_scores(self, network: State, recordings: Sequence[Recording], held_out: np.ndarray) -> Scores:
+        """`Fit.calibration` for a system whose network is its whole detector."""
+        calibration = {}
+        for name, scores in self.score(
+            network, State(), [each.audio for each in compress(recordings, held_out)]
+        ).items():
+            calibration[name] = np.full(len(recordings), np.nan)
+            calibration[name][held_out] = scores
+        return calibration

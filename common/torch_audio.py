@@ -5,13 +5,13 @@ from types import ModuleType
 from firstshot.common.errors import InputError
 
 
-def functional() -> ModuleType:
-    """`torchaudio.functional`, imported on first use."""
+def load() -> ModuleType:
+    """torchaudio, imported on first use."""
     try:
-        import torchaudio.functional
+        import torchaudio
     except (ImportError, OSError, RuntimeError) as error:
         raise InputError(
             "torchaudio does not load beside this torch, as happens with a CPU-only torch wheel: install both "
             "from the same index, for example with `pip install --force-reinstall torch torchaudio`."
         ) from error
-    return torchaudio.functional
+    return torchaudio

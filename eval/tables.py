@@ -59,7 +59,7 @@ def result_tables(results: Sequence[Result]) -> list[Table]:
     for task in dict.fromkeys(result.edition.task for result in results):
         ranked = sorted((each for each in results if each.edition.task is task), key=Result.ranking_score, reverse=True)
         repeats = Counter(result.folder.name for result in ranked)
-        named = {each.folder.name if repeats[each.folder.name] == 1 else str(each.folder.path): each for each in ranked}
+        named = {_label(each, by_path=repeats[each.folder.name] > 1): each for each in ranked}
         tables += [_ranking(named, task), _by_machine(named, task)]
     return tables
 
@@ -68,13 +68,18 @@ def seed_table(results_by_seed: Mapping[int, Sequence[Result]]) -> Table:
     scores: dict[str, list[float]] = {}
     everything = [result for results in results_by_seed.values() for result in results]
     for result in everything:
-        scores.setdefault(result.folder.name, []).append(result.ranking_score())
+        scores.setdefault(_label(result), []).append(result.ranking_score())
     rows = [
         [name, _percent(fmean(values)), _percent(stdev(values) if len(values) > 1 else None), str(len(values))]
         for name, values in sorted(scores.items(), key=lambda item: -fmean(item[1]))
     ]
     title = f"{_score_name(everything[0].edition.task)} over {len(results_by_seed)} seeds{_marks(everything)}"
     return Table(title, ["System", "Mean", "Standard deviation", "Seeds"], rows)
+
+
+def _label(result: Result, by_path: bool = False) -> str:
+    """A system's name with its record's caveats, so that no table shows its figures without them."""
+    return result.folder.marked(str(result.folder.path) if by_path else result.folder.name)
 
 
 def _ranking(results: Mapping[str, Result], task: Task) -> Table:
@@ -105,7 +110,9 @@ def _by_machine(results: Mapping[str, Result], task: Task) -> Table:
     if len(results) == 1:
         (result,) = results.values()
         rows = [[machine, *(_mean(result, name, machine) for name in RANKED[task])] for machine in machines]
-        return Table(f"By machine{marks}", ["Machine", *(_HEADINGS[name] for name in RANKED[task])], rows)
+        return Table(
+            f"{_label(result)} by machine{marks}", ["Machine", *(_HEADINGS[name] for name in RANKED[task])], rows
+        )
     rows = [
         [name, *(_percent(result.ranking_score(each) if each in result.machines else None) for each in machines)]
         for name, result in results.items()

@@ -15,7 +15,7 @@ from typer import Argument, Option
 
 from firstshot import __version__
 from firstshot.common.editions import SPLITS, Split
-from firstshot.common.errors import InputError, UsageError
+from firstshot.common.errors import InputError, UsageError, listed
 
 if TYPE_CHECKING:
     from firstshot.eval.tables import Table
@@ -63,7 +63,7 @@ def run(
     preset: Annotated[str, Option(help="paper, fast or tiny.")] = "fast",
     seed: Annotated[int | None, Option(min=0, help="Default: 0.")] = None,
     seeds: Annotated[int | None, Option(min=1, max=1000, help="Run seeds 0 to N-1.", metavar="N")] = None,
-    config: Annotated[Path | None, Option(metavar="FILE", help="YAML with settings under each system's name.")] = None,
+    config: Annotated[Path | None, Option(metavar="FILE", help="YAML with settings and your own ensembles.")] = None,
     assignments: Assignments = None,
     ground_truth: GroundTruth = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="Default: results/<year>/<split>.")] = None,
@@ -73,7 +73,7 @@ def run(
     cores: Annotated[int | None, Option(help="How many CPU cores to use. Default: all.")] = None,
 ) -> None:
     """Fit systems, write the official CSVs, and compare the results."""
-    from firstshot.plan import Options
+    from firstshot.options import Options
     from firstshot.run import run
 
     if seed is not None and seeds is not None:
@@ -107,7 +107,7 @@ def demo(
 ) -> None:
     """Run every system on generated machines, offline."""
     from firstshot.demo import demo
-    from firstshot.plan import Options
+    from firstshot.options import Options
 
     _report(
         demo(
@@ -189,15 +189,17 @@ def systems(
     """List the systems."""
     import yaml
 
-    from firstshot.config import resolve_settings
-    from firstshot.systems.registry import SYSTEMS
+    from firstshot.config import resolve_config
+    from firstshot.systems.registry import ENSEMBLES, SYSTEMS
 
     if settings:
-        values = {name: each.model_dump(mode="json") for name, each in resolve_settings(preset).items()}
+        values = {name: each.model_dump(mode="json") for name, each in resolve_config(preset).settings.items()}
         print(yaml.safe_dump(values, sort_keys=False), end="")
     else:
-        for name, method in SYSTEMS.items():
-            print(f"{name:{max(map(len, SYSTEMS))}}  {method.systems[name]}")
+        summaries = {name: method.systems[name] for name, method in SYSTEMS.items()}
+        summaries |= {name: ensemble.summary for name, ensemble in ENSEMBLES.items()}
+        for name, summary in summaries.items():
+            print(f"{name:{max(map(len, summaries))}}  {summary}")
 
 
 def main() -> None:
@@ -232,10 +234,14 @@ def _print_tables(tables: Iterable["Table"]) -> None:
 
 
 def _report(runs: Iterable["Run"]) -> None:
+    from firstshot.plan import by_reason
+
     failures: dict[str, str] = {}
     for finished in runs:
         _print_tables(finished.tables)
         print(f"\nThe results are in {finished.out}", *finished.packages, "", sep="\n", flush=True)
+        if skipped := [system for system in finished.left_out if system not in finished.failures]:
+            print(f"Left out, for the reasons given at the start: {', '.join(skipped)}", file=sys.stderr)
         failures |= finished.failures
     if failures:
-        raise InputError("\n".join(f"{system} failed: {reason}" for system, reason in failures.items()))
+        raise InputError(f"These systems failed:{listed(by_reason(failures))}")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from firstshot.common import generator
 from firstshot.common.cache import cache_folder, code_digest, digest
-from firstshot.plan import Options
+from firstshot.options import Options
 from firstshot.run import Run, run
 
 logger = logging.getLogger(__name__)

@@ -1,11 +1,12 @@
-"""A job is one method on one machine with one seed. Each of its stages is cached under a key of its inputs."""
+"""A job is one method on one group of machines with one seed. Each stage is cached under a key of its inputs."""
 
 import pkgutil
 import platform
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from importlib import metadata
+from itertools import compress
 
 import numpy as np
 
@@ -13,10 +14,21 @@ from firstshot import __version__
 from firstshot.common.cache import Cache, code_digest, digest
 from firstshot.common.calibration import held_out
 from firstshot.common.dataset import Unit
+from firstshot.common.method import Cost, Method, Settings
 from firstshot.common.state import State, grouped
-from firstshot.common.system import Context, Method, Scores, Settings, System
+from firstshot.common.system import Context, Scores, System, TrainingData
 
-_LIBRARIES = ("numpy", "scipy", "soundfile", "scikit-learn", "imbalanced-learn", "torch", "torchaudio")
+_LIBRARIES = (
+    "numpy",
+    "scipy",
+    "soundfile",
+    "scikit-learn",
+    "imbalanced-learn",
+    "torch",
+    "torchaudio",
+    "transformers",
+    "zuko",
+)
 
 
 @cache
@@ -29,20 +41,34 @@ def versions() -> dict[str, str]:
 class Job:
     method: Method
     settings: Settings
-    units: tuple[Unit, ...]
+    training: tuple[Unit, ...]  # what the network learns from
+    units: tuple[Unit, ...]  # what is scored
     seed: int
     device: str
     cache: Cache
+    labelled: tuple[Unit, ...] = ()  # see `TrainingData`
+    models: Mapping[str, str] = field(default_factory=dict)  # from `Settings.check`
 
     @cached_property
     def network_key(self) -> str:
         code = [code_digest(module) for module in (self.method.implementation.partition(":")[0], __name__)]
-        training = [unit.train_digest for unit in self.units]
-        return digest(self.method.name, code, versions(), self.settings.model_dump(), self.seed, self.device, training)
+        settings = self.settings.model_dump(exclude=self.settings.detector_fields)
+        clips = [unit.train_digest for unit in self.training], [unit.test_digest for unit in self.labelled]
+        return digest(self.method.name, code, versions(), self.models, settings, self.seed, self.device, clips)
 
-    @property
-    def core_seconds(self) -> float:
-        return self.settings.core_seconds(sum(each.audio.seconds for unit in self.units for each in unit.train))
+    @cached_property
+    def cost(self) -> Cost:
+        return self.settings.cost(self.training, self.units)
+
+    def training_data(self) -> TrainingData:
+        recordings = [each for unit in self.training for each in unit.train]
+        unseen = np.concatenate([held_out(unit, self.seed) for unit in self.training])
+        return TrainingData(list(compress(recordings, ~unseen)), list(compress(recordings, unseen)), self.labelled)
+
+    def core_seconds_left(self) -> float:
+        if self.cached_outcomes():
+            return 0
+        return self.cost.scoring + (0 if self.cache.has("networks", self.network_key) else self.cost.training)
 
     def cached_outcomes(self) -> list[State] | None:
         """What `run` returns, if all of it is there. This loads none of the method's libraries."""
@@ -52,39 +78,51 @@ class Job:
     def run(self, threads: int, report: Callable[[float], None]) -> list[State]:
         """For each unit: the groups `test` and `calibration` with each system's scores, and notes on the fit."""
         context = Context(self.seed, self.cache, threads, self.device, self.network_key, report)
-        system: System = pkgutil.resolve_name(self.method.implementation)(self.settings, context)
-        fitted = [
-            each
-            for unit in self.units
-            for each, is_held_out in zip(unit.train, held_out(unit, self.seed), strict=True)
-            if not is_held_out
-        ]
-        network = self.cache.fetch("networks", self.network_key, lambda: system.train(fitted))
+        training_share = 1 - self.cost.scoring / (self.core_seconds_left() or self.cost.scoring)
+        trainer = self.system(context.part(0, training_share))
+        network = self.cache.fetch("networks", self.network_key, lambda: trainer.train(self.training_data()))
         self.cache.drop("checkpoints", self.network_key)
-        return [self._outcome(system, network, unit) for unit in self.units]
+        edges = np.linspace(training_share, 1, len(self.units) + 1).tolist()
+        return [
+            self._outcome(network, unit, context.part(*edges[index : index + 2]))
+            for index, unit in enumerate(self.units)
+        ]
 
-    def _outcome(self, system: System, network: State, unit: Unit) -> State:
+    def system(self, context: Context) -> System:
+        return pkgutil.resolve_name(self.method.implementation)(self.method.name, self.settings, context)
+
+    def _outcome(self, network: State, unit: Unit, context: Context) -> State:
+        fitting_share = len(unit.train) / (len(unit.train) + len(unit.test))
+
         def fit() -> State:
             unseen = held_out(unit, self.seed)
-            result = system.fit(network, unit.train, unseen)
-            self._require_finite({name: scores[unseen] for name, scores in result.calibration.items()}, unseen.sum())
+            result = self.system(context.part(0, fitting_share)).fit(network, unit.train, unseen)
+            self._require_finite(unit, {name: each[unseen] for name, each in result.calibration.items()}, unseen.sum())
             arrays = grouped("detector", result.detector.arrays) | grouped("calibration", result.calibration)
-            return State(arrays, {"detector": result.detector.notes, "parameters": result.parameters})
+            counts = result.parameters
+            parameters = dict.fromkeys(self.method.systems, counts) if isinstance(counts, int) else counts
+            return State(arrays, {"detector": result.detector.notes, "parameters": parameters})
 
         def score() -> State:
-            fitted = self.cache.fetch("detectors", digest(self.network_key, unit.train_digest), fit)
+            fitted = self.cache.fetch("detectors", self._detector_key(unit), fit)
             detector = State(fitted.group("detector"), fitted.notes["detector"])
-            scores = system.score(network, detector, [each.audio for each in unit.test])
-            self._require_finite(scores, len(unit.test))
+            scores = self.system(context.part(fitting_share, 1)).score(
+                network, detector, [each.audio for each in unit.test]
+            )
+            self._require_finite(unit, scores, len(unit.test))
             arrays = grouped("test", scores) | grouped("calibration", fitted.group("calibration"))
-            return State(arrays, {"parameters": fitted.notes["parameters"], "fit": network.notes | detector.notes})
+            notes = {name: note for name, note in (network.notes | detector.notes).items() if not name.startswith("_")}
+            return State(arrays, {"parameters": fitted.notes["parameters"], "fit": notes})
 
         return self.cache.fetch("scores", self._score_key(unit), score)
 
-    def _score_key(self, unit: Unit) -> str:
-        return digest(self.network_key, unit.train_digest, unit.test_digest)
+    def _detector_key(self, unit: Unit) -> str:
+        return digest(self.network_key, self.settings.model_dump(), unit.train_digest)
 
-    def _require_finite(self, scores: Scores, clips: int) -> None:
+    def _score_key(self, unit: Unit) -> str:
+        return digest(self._detector_key(unit), unit.test_digest)
+
+    def _require_finite(self, unit: Unit, scores: Scores, clips: int) -> None:
         for name in self.method.systems:
             if scores[name].shape != (clips,) or not np.isfinite(scores[name]).all():
-                raise ArithmeticError(f"{name} did not give each clip of {self.units[0].machine} one finite score")
+                raise ArithmeticError(f"{name} did not give each clip of {unit.machine} one finite score")

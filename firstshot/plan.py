@@ -1,88 +1,81 @@
-"""What a run will do, worked out and checked before any of it starts."""
+"""What a run will do and what it cannot, worked out and checked before any of it starts."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 import joblib
 
 from firstshot.common.cache import Cache
-from firstshot.common.dataset import Dataset, load_dataset
-from firstshot.common.editions import SPLITS, Split, edition_of
-from firstshot.common.errors import UsageError, require_known
+from firstshot.common.dataset import Dataset, Unit, load_dataset, load_training_units
+from firstshot.common.errors import InputError, require_known
+from firstshot.common.fusion import Ensemble
 from firstshot.common.ground_truth import is_labelled, truth_of
-from firstshot.common.sources import find_machines
-from firstshot.common.system import Method, Settings
-from firstshot.config import resolve_settings
+from firstshot.common.method import Method, Settings
+from firstshot.common.sources import find_machines, training_folders
+from firstshot.config import resolve_config
 from firstshot.jobs import Job
+from firstshot.options import Options
 from firstshot.systems.registry import SYSTEMS
 from firstshot.workers import process_count
 
-DEVICES = ("auto", "cpu", "cuda", "mps")
 START_SECONDS = 5  # a method's imports
-
-
-@dataclass(frozen=True)
-class Options:
-    """The options of `firstshot run`, under the same names."""
-
-    split: Split
-    data: Path | None = None
-    year: int | None = None
-    systems: Sequence[str] = ()  # all, if empty
-    machines: Sequence[str] = ()  # all, if empty
-    preset: str = "fast"
-    seeds: Sequence[int] = (0,)
-    config: Path | None = None
-    assignments: Sequence[str] = ()  # --set
-    ground_truth: Path | None = None
-    out: Path | None = None
-    false_alarm_rate: float = 0.1
-    channel: int = 0
-    device: str = "auto"
-    cores: int | None = None
-
-    def __post_init__(self) -> None:
-        require_known("split", [self.split], SPLITS)
-        require_known("device", [self.device], DEVICES)
-        require_known("system", self.systems, SYSTEMS)
-        if not 0 < self.false_alarm_rate < 1:
-            raise UsageError(
-                f"The false-alarm rate is a fraction between 0 and 1, such as 0.1, not {self.false_alarm_rate}."
-            )
-        if not self.seeds or self.channel < 0 or (self.cores is not None and self.cores < 1):
-            raise UsageError("A run needs at least one seed and one core, and channels count from 0.")
-        if self.year is not None:
-            edition_of(self.year)
 
 
 @dataclass(frozen=True)
 class Step:
     """One method on every machine, with one seed."""
 
-    method: Method
-    settings: Settings
-    systems: Sequence[str]  # those of the method that were asked for
+    systems: Sequence[str]  # those of the method that are wanted
     seed: int
     jobs: Sequence[Job]
 
+    @property
+    def method(self) -> Method:
+        return self.jobs[0].method
+
     def seconds_left(self, cores: int) -> float:
-        pending = [job for job in self.jobs if not job.cached_outcomes()]
-        if not pending:
-            return 0
-        sharing = process_count(pending, cores) if self.method.one_core else cores
-        return START_SECONDS + sum(job.core_seconds for job in pending) / sharing
+        left = [seconds for job in self.jobs if (seconds := job.core_seconds_left())]
+        sharing = process_count(self.method, len(left), cores) if self.method.one_core else cores
+        return START_SECONDS + sum(left) / sharing if left else 0
 
 
-@dataclass(frozen=True)
+@dataclass
 class Plan:
     options: Options
     dataset: Dataset
-    systems: Sequence[str]
-    steps: Sequence[Step]
-    out: Path
-    cores: int
+    systems: Sequence[str]  # in the order in which they were named, and then their members
     has_truth: bool
+    steps: list[Step] = field(default_factory=list)
+    ensembles: dict[str, Ensemble] = field(default_factory=dict)
+    left_out: dict[str, str] = field(default_factory=dict)  # the reason, by system
+
+    @property
+    def out(self) -> Path:
+        data = self.dataset
+        return self.options.out or Path(
+            "results", "generated" if data.generated else str(data.edition.year), data.split
+        )
+
+    @cached_property
+    def cores(self) -> int:
+        return self.options.cores or joblib.cpu_count()
+
+    @cached_property
+    def both_sets(self) -> list[Unit]:
+        options = self.options
+        folders = training_folders(options.data, options.split, self.dataset.edition.year)
+        return load_training_units(folders, options.channel)
+
+    @cached_property
+    def labelled(self) -> tuple[Unit, ...]:
+        """The whole development set, for settings that choose a checkpoint by it."""
+        options, year = self.options, self.dataset.edition.year
+        units = load_dataset(find_machines(options.data, "dev", year, ()), "dev", year, options.channel).units
+        if any({each.clip.anomalous for each in unit.test} != {False, True} for unit in units):
+            raise InputError("Choosing a checkpoint needs labelled development clips. Add dev_data/ to the data.")
+        return units
 
     def folder(self, seed: int) -> Path:
         return self.out if seed == self.options.seeds[0] else self.out / f"seed{seed}"
@@ -96,37 +89,85 @@ class Plan:
             f"{kind} {data.edition.year}, {data.split}: {', '.join(data.machines)}",
             f"{train:,} training and {test:,} test clips; preset {self.options.preset}; seed {seeds}",
         ]
+        if any(step.method.both_sets for step in self.steps):
+            lines.append(
+                f"Shared networks learn from {', '.join(dict.fromkeys(each.machine for each in self.both_sets))}"
+            )
         seconds: dict[str, float] = {}
         for step in self.steps:
             names = ", ".join(step.systems)
             seconds[names] = seconds.get(names, 0) + step.seconds_left(self.cores)
-        return "\n".join(lines + [f"  {names}: {_duration(left, self.cores)}" for names, left in seconds.items()])
+        lines += [f"  {names}: {_duration(left, self.cores)}" for names, left in seconds.items()]
+        lines += [f"  {', '.join(self.ensembles)}: from those scores"] if self.ensembles else []
+        return "\n".join(lines + [f"  Left out: {line}" for line in by_reason(self.left_out)])
+
+
+def by_reason(reasons: Mapping[str, str]) -> list[str]:
+    """One line for the systems that share a reason."""
+    return [
+        f"{', '.join(system for system in reasons if reasons[system] == reason)}: {reason}"
+        for reason in dict.fromkeys(reasons.values())
+    ]
 
 
 def make_plan(options: Options) -> Plan:
-    systems = list(dict.fromkeys(options.systems or SYSTEMS))
-    methods = {SYSTEMS[system].name: SYSTEMS[system] for system in systems}
-    settings = resolve_settings(options.preset, options.config, options.assignments)
+    config = resolve_config(options.preset, options.config, options.assignments)
+    known = [*SYSTEMS, *config.ensembles]
+    require_known("system", options.systems, known)
+    systems = _with_members(options.systems or known, config.ensembles)
     folders = find_machines(options.data, options.split, options.year, options.machines)
     dataset = load_dataset(folders, options.split, options.year, options.channel)
+    plan = Plan(options, dataset, systems, _check_truth(dataset, folders, options.ground_truth))
 
-    has_truth = options.ground_truth is not None or all(
-        is_labelled([each.clip for each in unit.test]) for unit in dataset.units
-    )
-    if has_truth:
-        for unit in dataset.units:  # so that a wrong folder is named now, and not after the training
-            clips = [each.clip for each in unit.test]
-            truth_of(clips, dataset.edition, unit.machine, unit.section, options.ground_truth, folders[unit.machine])
+    for name, method in {SYSTEMS[system].name: SYSTEMS[system] for system in systems if system in SYSTEMS}.items():
+        wanted = [system for system in systems if system in method.systems]
+        training = plan.both_sets if method.both_sets else dataset.units
+        try:
+            plan.steps += [
+                Step(wanted, seed, _jobs(plan, method, config.settings[name], training, seed))
+                for seed in dict.fromkeys(options.seeds)
+            ]
+        except InputError as error:
+            plan.left_out |= dict.fromkeys(wanted, str(error))
+    plan.steps.sort(key=lambda step: sum(sum(job.cost) for job in step.jobs))
+    for name, ensemble in config.ensembles.items():
+        if name in systems:
+            if absent := [member for member in ensemble.weights if member in plan.left_out]:
+                plan.left_out[name] = f"It needs {', '.join(absent)}."
+            else:
+                plan.ensembles[name] = ensemble
+    return plan
 
-    cache, steps = Cache(), []
-    groups = [tuple(unit for unit in dataset.units if unit.machine == machine) for machine in dataset.machines]
-    for seed in dict.fromkeys(options.seeds):
-        for name, method in methods.items():
-            jobs = [Job(method, settings[name], units, seed, options.device, cache) for units in groups]
-            steps.append(Step(method, settings[name], [each for each in systems if each in method.systems], seed, jobs))
-    steps.sort(key=lambda step: sum(job.core_seconds for job in step.jobs))
-    out = options.out or Path("results", "generated" if dataset.generated else str(dataset.edition.year), options.split)
-    return Plan(options, dataset, systems, steps, out, options.cores or joblib.cpu_count(), has_truth)
+
+def _with_members(names: Iterable[str], ensembles: Mapping[str, Ensemble]) -> list[str]:
+    systems = dict.fromkeys(names)
+    for name, ensemble in reversed(list(ensembles.items())):
+        if name in systems:
+            systems |= dict.fromkeys(ensemble.weights)
+    return list(systems)
+
+
+def _check_truth(dataset: Dataset, folders: Mapping[str, Path], ground_truth: Path | None) -> bool:
+    """Whether the run can score itself. A wrong folder is named now, and not after the training."""
+    clips = [[each.clip for each in unit.test] for unit in dataset.units]
+    if ground_truth is None:
+        return all(map(is_labelled, clips))
+    for unit, own in zip(dataset.units, clips, strict=True):
+        truth_of(own, dataset.edition, unit.machine, unit.section, ground_truth, folders[unit.machine])
+    return True
+
+
+def _jobs(plan: Plan, method: Method, settings: Settings, training: Sequence[Unit], seed: int) -> list[Job]:
+    def members(units: Sequence[Unit], group: str) -> tuple[Unit, ...]:
+        return tuple(unit for unit in units if settings.group_of(unit.machine) == group)
+
+    labelled = plan.labelled if settings.wants_labels else ()
+    jobs = []
+    for group in dict.fromkeys(map(settings.group_of, plan.dataset.machines)):
+        units = members(plan.dataset.units, group)
+        job = Job(method, settings, members(training, group), units, seed, plan.options.device, Cache(), labelled)
+        jobs.append(replace(job, models=settings.check(job.training_data().fitted)))
+    return jobs
 
 
 def _duration(seconds: float, cores: int) -> str:

@@ -1,6 +1,5 @@
 """A run's output folder. It deletes only what an earlier run wrote, and never mixes two runs' files."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +9,9 @@ from firstshot.common.errors import InputError
 from firstshot.common.files import visible, write_text
 from firstshot.common.run_record import RunRecord, UnitRecord, read_record
 from firstshot.common.score_files import UnitScores, official_files, score_files_in
-from firstshot.common.state import State
 from firstshot.jobs import versions
-from firstshot.plan import Plan, Step
+from firstshot.outcomes import Outcome
+from firstshot.plan import Plan
 
 
 def prepare_folders(plan: Plan) -> None:
@@ -25,8 +24,7 @@ def prepare_folders(plan: Plan) -> None:
             if (record.year, record.split, record.generated) != (data.edition.year, data.split, data.generated):
                 kind = "generated" if record.generated else record.year
                 raise InputError(f"{folder} holds {kind} {record.split} results. Give this run another --out.")
-    for step in plan.steps:
-        for folder in (plan.folder(step.seed) / system for system in step.systems):
+        for folder in (out / system for system in plan.systems):
             own = _written_files(folder)
             foreign = [path for path in score_files_in(folder) if path.name not in own] if folder.exists() else []
             if foreign:
@@ -41,45 +39,46 @@ def current_folders(plan: Plan, seed: int) -> list[Path]:
     ]
 
 
-def write_system(plan: Plan, step: Step, system: str, outcomes: Sequence[State]) -> None:
-    """Calibrate, decide, and write the official CSVs with their record. `outcomes` follows the data set's units."""
+def write_system(plan: Plan, seed: int, system: str, outcome: Outcome) -> None:
+    """Calibrate, decide, and write the official CSVs with their record."""
     data, options = plan.dataset, plan.options
     units, unit_records = [], {}
-    for unit, outcome in zip(data.units, outcomes, strict=True):
-        scores, unseen = outcome.group("test")[system], outcome.group("calibration")[system]
-        unseen = unseen[np.isfinite(unseen)]
+    for unit in data.units:
+        scores, unseen = outcome.scores[unit.machine, unit.section]
         calibration = Calibration.from_scores(unseen, options.false_alarm_rate)
         clips = [each.clip for each in unit.test]
         values = (dict(zip(clips, column.tolist(), strict=True)) for column in (scores, calibration.decide(scores)))
         units.append(UnitScores(unit.machine, unit.section, next(values), next(values)))
         unit_records[data.edition.unit_name(unit.machine, unit.section)] = UnitRecord(
             training_clips=len(unit.train),
-            calibration_clips=len(unseen),
+            calibration_clips=int(np.isfinite(unseen).sum()),
             test_clips=len(unit.test),
-            notes=outcome.notes["fit"],
+            notes=outcome.notes[unit.machine, unit.section],
             **vars(calibration),
         )
     files = official_files(data.edition, units)
     record = RunRecord(
         system=system,
-        summary=step.method.systems[system],
+        summary=outcome.summary,
         year=data.edition.year,
         split=data.split,
         generated=data.generated,
         data_digest=data.digest,
-        training_data=data.machines,
+        training_data=outcome.training_data,
         channel=options.channel,
         preset=options.preset,
-        settings=step.settings.model_dump(),
-        seed=step.seed,
+        settings=outcome.settings,
+        seed=seed,
         false_alarm_rate=options.false_alarm_rate,
         versions=versions(),
-        description=dict(step.method.description),
-        parameters=max(outcome.notes["parameters"] for outcome in outcomes),
+        models=outcome.models,
+        caveats=outcome.caveats,
+        description=outcome.description,
+        parameters=sum(outcome.parameters.values()),
         units=unit_records,
         files=sorted(files),
     )
-    _replace_files(plan.folder(step.seed) / system, files, record)
+    _replace_files(plan.folder(seed) / system, files, record)
 
 
 def _replace_files(folder: Path, files: dict[str, str], record: RunRecord) -> None:

@@ -1,4 +1,4 @@
-"""A whole run: plan, systems from the cheapest on, tables, and for `eval` the zip."""
+"""A whole run: plan, systems from the cheapest on, ensembles, tables, and for `eval` the zips."""
 
 import logging
 import time
@@ -12,9 +12,12 @@ from firstshot.common.ground_truth import is_labelled, where_published
 from firstshot.common.score_files import read_folder
 from firstshot.eval.scoring import Result, evaluate
 from firstshot.eval.tables import Table, result_tables, seed_table
-from firstshot.plan import Options, Plan, Step, make_plan
+from firstshot.options import Options
+from firstshot.outcomes import Outcome, ensemble_outcome, system_outcome
+from firstshot.plan import Plan, Step, make_plan
 from firstshot.results import current_folders, prepare_folders, write_system
 from firstshot.submission.package import MAX_SYSTEMS, Package, package
+from firstshot.systems.registry import ENTRIES
 from firstshot.workers import run_jobs
 
 logger = logging.getLogger(__name__)
@@ -29,46 +32,65 @@ class Run:
     tables: list[Table] = field(default_factory=list)
     packages: list[Package] = field(default_factory=list)
     failures: dict[str, str] = field(default_factory=dict)  # the reason, by system
+    left_out: dict[str, str] = field(default_factory=dict)  # likewise, for systems that cannot run here
 
 
 def run(options: Options) -> Run:
-    """A system that fails is listed in `failures`, and the others still finish."""
+    """A system that crashes, or that was named and cannot run, is listed in `failures`. The others still finish."""
     plan = make_plan(options)
     prepare_folders(plan)
     logger.info("%s", plan.describe())
-    state = Run(plan.out)
+    state = Run(plan.out, left_out=plan.left_out)
+    if options.systems:
+        state.failures |= plan.left_out
+    finished: dict[int, dict[str, Outcome]] = {seed: {} for seed in options.seeds}
     for step in plan.steps:
-        _run_step(plan, step, state)
-        _refresh_tables(plan, step.seed, state)
+        outcomes = finished[step.seed]
+        earlier = set(outcomes)
+        outcomes |= _run_step(plan, step, state)
+        for name, ensemble in plan.ensembles.items():
+            if name not in outcomes and ensemble.weights.keys() <= outcomes.keys():
+                outcomes[name] = ensemble_outcome(ensemble, outcomes)
+        for name in outcomes.keys() - earlier:
+            write_system(plan, step.seed, name, outcomes[name])
+        _refresh_tables(plan, step.seed, state, fresh=outcomes.keys() - earlier)
     if not plan.has_truth:
         logger.info("%s", _no_table(plan))
     _package(plan, state)
     return state
 
 
-def _run_step(plan: Plan, step: Step, state: Run) -> None:
+def _run_step(plan: Plan, step: Step, state: Run) -> dict[str, Outcome]:
     started = time.monotonic()
     try:
-        outcomes = [outcome for job in run_jobs(step.jobs, plan.cores) for outcome in job]
+        states = run_jobs(step.jobs, plan.cores)
     except InputError as error:
-        state.failures |= dict.fromkeys(step.systems, str(error))
+        reason = str(error)
     except Exception as error:
         log = plan.folder(step.seed) / f"{step.method.name}.crash.log"
         write_text(log, traceback.format_exc())
-        summary = traceback.format_exception_only(error)[0].splitlines()[0]
-        state.failures |= dict.fromkeys(step.systems, f"{summary} (the traceback is in {log})")
+        reason = f"{traceback.format_exception_only(error)[0].splitlines()[0]} (the traceback is in {log})"
     else:
-        for system in step.systems:
-            write_system(plan, step, system, outcomes)
-        logger.info("Finished %s, seed %d, in %.1f s", ", ".join(step.systems), step.seed, time.monotonic() - started)
+        logger.info("Finished %s, seed %d, in %.1f s", step.method.name, step.seed, time.monotonic() - started)
+        return {system: system_outcome(system, step.jobs, states) for system in step.systems}
+    logger.error("%s failed; the reason follows at the end", step.method.name)
+    state.failures |= dict.fromkeys(step.systems, reason)
+    for name, ensemble in plan.ensembles.items():
+        if ensemble.weights.keys() & state.failures.keys():
+            state.failures[name] = "A member failed."
+    return {}
 
 
-def _refresh_tables(plan: Plan, seed: int, state: Run) -> None:
+def _refresh_tables(plan: Plan, seed: int, state: Run, fresh: set[str]) -> None:
     if not plan.has_truth:
         write_text(plan.folder(seed) / TABLE_FILE, f"{_no_table(plan)}\n")  # an earlier table would be of other scores
         return
-    folders = [folder for folder in current_folders(plan, seed) if folder.name not in state.failures]
-    state.results[seed] = [evaluate(read_folder(folder), plan.options.ground_truth) for folder in folders]
+    known = {each.folder.path: each for each in state.results.get(seed, []) if each.folder.name not in fresh}
+    state.results[seed] = [
+        known.get(folder) or evaluate(read_folder(folder), plan.options.ground_truth)
+        for folder in current_folders(plan, seed)
+        if folder.name not in state.failures | state.left_out
+    ]
     first_seed = plan.options.seeds[0]
     state.tables = result_tables(state.results.get(first_seed, []))
     if sum(map(bool, state.results.values())) > 1:
@@ -82,10 +104,16 @@ def _no_table(plan: Plan) -> str:
 
 
 def _package(plan: Plan, state: Run) -> None:
-    """A draft of the run's first systems, in the order in which they were named."""
+    """A draft of each entry whose systems all ran, or else of the first systems, in the order named."""
     if plan.options.split == "dev" or any(
         is_labelled([each.clip for each in unit.test]) for unit in plan.dataset.units
     ):
         return
-    if finished := [plan.out / system for system in plan.systems if system not in state.failures]:
-        state.packages.append(package(finished[:MAX_SYSTEMS], plan.out / "submission"))
+    finished = [system for system in plan.systems if system not in state.failures | state.left_out]
+    entries = {name: list(systems) for name, systems in ENTRIES.items() if set(systems) <= set(finished)}
+    for name, systems in ENTRIES.items():
+        if name not in entries and set(systems) <= set(plan.systems):
+            logger.info("No %s entry: it needs %s.", name, ", ".join(each for each in systems if each not in finished))
+    for name, members in (entries or {"": finished[:MAX_SYSTEMS]}).items():
+        if members:
+            state.packages.append(package([plan.out / each for each in members], plan.out / "submission", entry=name))

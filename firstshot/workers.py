@@ -10,6 +10,7 @@ from pathlib import Path
 import joblib
 from tqdm import tqdm
 
+from firstshot.common.method import Method
 from firstshot.common.state import State
 from firstshot.jobs import Job
 
@@ -17,8 +18,8 @@ REFRESH_SECONDS = 0.25
 IDLE_WORKER_SECONDS = 10  # long enough to serve the next seed, short enough to give the memory back
 
 
-def process_count(jobs: Sequence[Job], cores: int) -> int:
-    return min(len(jobs), cores) if jobs and jobs[0].method.one_core else 1
+def process_count(method: Method, jobs: int, cores: int) -> int:
+    return min(jobs, cores) if method.one_core else 1
 
 
 def run_jobs(jobs: Sequence[Job], cores: int) -> list[list[State]]:
@@ -27,9 +28,9 @@ def run_jobs(jobs: Sequence[Job], cores: int) -> list[list[State]]:
     pending = {index: job for index, job in enumerate(jobs) if index not in outcomes}
     if pending:
         method = jobs[0].method
-        processes = process_count(list(pending.values()), cores)
+        processes = process_count(method, len(pending), cores)
         with (
-            _progress_bar(", ".join(method.systems), len(pending)) as progress_files,
+            _progress_bar(method.name, len(pending)) as progress_files,
             joblib.parallel_config("loky", inner_max_num_threads=1, idle_worker_timeout=IDLE_WORKER_SECONDS),
         ):
             calls = [

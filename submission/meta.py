@@ -30,23 +30,34 @@ DESCRIPTION_FIELDS = (
 
 def meta_yaml(label: str, team: Team, folder: ScoreFolder, development: Result | None) -> str:
     record = folder.record
-    name = f"{folder.name}: {record.summary}" if record else folder.name
+    name = folder.marked(f"{folder.name}: {record.summary}" if record else folder.name)
     content = {
         "submission": {
             "label": label,
             "name": f"{name} (on generated audio)" if folder.generated else name,
-            "abbreviation": folder.name.replace("_", "")[:MAX_ABBREVIATION],
+            "abbreviation": _abbreviation(folder.name),
             "authors": _authors(team),
         },
         "system": {
             "description": dict.fromkeys(DESCRIPTION_FIELDS) | _description(folder),
             "complexity": {"total_parameters": record.parameters if record else None},
-            "external_datasets": None,
+            "external_datasets": _external(folder) or None,
             "source_code": team.source_code or None,
         },
         "results": {"development_dataset": _results(development) if development else None},
     }
     return yaml.safe_dump(content, sort_keys=False, allow_unicode=True, width=120)
+
+
+def _abbreviation(name: str) -> str:
+    """Keeps the end of a long name, which is where the systems of one entry differ."""
+    letters = name.replace("_", "")
+    return letters if len(letters) <= MAX_ABBREVIATION else letters[: MAX_ABBREVIATION - 2] + letters[-2:]
+
+
+def _external(folder: ScoreFolder) -> list[dict[str, str | None]]:
+    models = folder.record.models if folder.record else {}
+    return [{"name": name, "url": f"https://huggingface.co/{name}" if "/" in name else None} for name in models]
 
 
 def _authors(team: Team) -> list[dict[str, Any]]:
@@ -66,13 +77,17 @@ def _authors(team: Team) -> list[dict[str, Any]]:
     ]
 
 
-def _description(folder: ScoreFolder) -> dict[str, str]:
+def _description(folder: ScoreFolder) -> dict[str, Any]:
     record = folder.record
     if record is None:
         return {}
     rate = {"input_sampling_rate": f"{hertz / 1000:g}kHz"} if (hertz := record.settings.get("sample_rate")) else {}
     threshold = f"threshold for {100 * record.false_alarm_rate:g}% false alarms on unseen normal training clips"
-    return rate | {"decision_making": threshold} | record.description
+    members = (
+        {"ensemble_method_subsystem_count": len(record.settings["weights"])} if "weights" in record.settings else {}
+    )
+    external = {"external_data_usage": "pre-trained model"} if record.models else {}
+    return {**rate, "decision_making": threshold, **members, **external, **record.description}
 
 
 def _results(result: Result) -> dict[str, dict[str, float]]:

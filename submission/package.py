@@ -38,8 +38,9 @@ def package(
     team: Team | None = None,
     report: Path | None = None,
     year: int | None = None,
+    entry: str = "",
 ) -> Package:
-    """Write the zip into the folder `out`. The same inputs give the same bytes."""
+    """Write the zip into the folder `out`, with `entry` at the end of its name. The same inputs give the same bytes."""
     if not 1 <= len(paths) <= MAX_SYSTEMS:
         raise UsageError(f"A submission holds 1 to {MAX_SYSTEMS} systems, and {len(paths)} were given.")
     folders = [read_folder(path, year) for path in paths]
@@ -57,7 +58,7 @@ def package(
         members |= {f"{label}/{name}": text.encode() for name, text in files.items()}
 
     marks = ["DRAFT" if reasons else "", "generated" if any(folder.generated for folder in folders) else ""]
-    path = out / f"{'_'.join(filter(None, [*marks, team.label]))}.zip"
+    path = out / f"{'_'.join(filter(None, [*marks, team.label, entry]))}.zip"
     _write_zip(path, members)
     return Package(path, reasons)
 
@@ -91,6 +92,7 @@ def _draft_reasons(folders: Sequence[ScoreFolder], team: Team | None, report: Pa
     reasons = [
         "the audio is generated" if any(folder.generated for folder in folders) else gap,
         any(folder.record and folder.record.preset == "tiny" for folder in folders) and "the preset is tiny",
+        *sorted({f"a system is {each}" for folder in folders if folder.record for each in folder.record.caveats}),
         team is None and "there is no team file (--team)",
         report is None and "there is no technical report (--report)",
     ]
@@ -102,7 +104,7 @@ def _development_result(folder: ScoreFolder) -> Result | None:
     sibling = folder.path.resolve().parents[1] / "dev" / folder.name if len(folder.path.resolve().parents) > 1 else None
     if folder.record is None or sibling is None or (record := read_record(sibling)) is None:
         return None
-    same = {"system", "year", "generated", "settings", "seed", "channel", "complete"}
+    same = {"system", "year", "generated", "settings", "models", "seed", "channel", "complete"}
     if record.model_dump(include=same) != folder.record.model_dump(include=same):
         return None
     development = read_folder(sibling)

@@ -1,8 +1,28 @@
-"""Every method that the kit knows. Importing this loads none of their libraries."""
+"""Every method, ensemble and entry that the kit knows. Importing this loads none of their libraries."""
 
+from firstshot.common.fusion import Ensemble
 from firstshot.systems.baseline_ae.settings import AUTOENCODER
 from firstshot.systems.gisp_twfr_gmm.settings import MAX_GMM
+from firstshot.systems.thuee_pretrained.settings import ENCODERS
+from firstshot.systems.thuee_scratch.settings import MAN, NFCDEE
 
-METHODS = (AUTOENCODER, MAX_GMM)
+METHODS = (AUTOENCODER, MAX_GMM, MAN, NFCDEE, *ENCODERS)
 
 SYSTEMS = {system: method for method in METHODS for system in method.systems}
+
+
+def _thuee(number: int, variant: str, suffix: str | None) -> Ensemble:
+    encoders = [] if suffix is None else [method.name + suffix for method in ENCODERS]
+    summary = f"THUEE Ensemble-{number}: MobileAnoNet and WSP-NFCDEE {variant}"
+    return Ensemble(summary, dict.fromkeys([MAN.name, NFCDEE.name, *encoders], 1.0))
+
+
+ENSEMBLES = {
+    "thuee_ensemble1": _thuee(1, "alone", None),
+    "thuee_ensemble2": _thuee(2, "with the four encoders, tf-none", "_tf_none"),
+    "thuee_ensemble3": _thuee(3, "with the four encoders, tf-min", "_tf_min"),
+    "thuee_ensemble4": _thuee(4, "with the four encoders, mean-min", ""),
+}
+
+# Each is one zip, with its systems in this order.
+ENTRIES = {"thuee": ("thuee_ensemble1", "thuee_ensemble2", "thuee_ensemble3", "thuee_ensemble4")}

@@ -1,5 +1,10 @@
+import hashlib
+import logging
 import shutil
 import sys
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from typing import NamedTuple
 
 import pytest
@@ -22,9 +27,77 @@ class Outcome(NamedTuple):
 def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("FIRSTSHOT_CACHE", str(tmp_path / "cache"))
     monkeypatch.chdir(tmp_path)
-    # A closed port on loopback, so that no test can reach for the real server.
+    # A closed port on loopback, so that no test can reach for the real servers.
     monkeypatch.setattr("firstshot.common.download.ZENODO", "http://127.0.0.1:1")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    point_hub_at("http://127.0.0.1:1", monkeypatch)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+
+
+def point_hub_at(address, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", address)
+    template = address + "/{repo_id}/resolve/{revision}/{filename}"
+    monkeypatch.setattr("huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE", template)
+
+
+@contextmanager
+def serving(answer):
+    """A server on loopback. `answer(path)` gives a status, headers and a body."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            status, headers, body = answer(self.path)
+            self.send_response(status)
+            for name, value in ({"Content-Length": len(body)} | headers).items():
+                self.send_header(name, str(value))
+            self.end_headers()
+            if self.command == "GET":
+                self.wfile.write(body)
+
+        do_HEAD = do_GET
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as httpd:
+        httpd.url = f"http://127.0.0.1:{httpd.server_port}"
+        threading.Thread(target=httpd.serve_forever, args=(0.01,), daemon=True).start()
+        yield httpd
+        httpd.shutdown()
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """Answers each path with its list of `replies` in turn: bytes, a status, or "cut" for half a body."""
+
+    def answer(path):
+        reply = (httpd.replies.get(path) or [404]).pop(0)
+        if reply == "cut":
+            return 200, {"Content-Length": 8}, b"half"
+        return (reply, {}, b"") if isinstance(reply, int) else (200, {}, reply)
+
+    monkeypatch.setattr("firstshot.common.download.RETRY_PAUSES", (0, 0))
+    with serving(answer) as httpd:
+        httpd.replies = {}
+        yield httpd
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    """Serves the folders in `models` as the Hugging Face hub would."""
+
+    def answer(path):
+        model, _, rest = path.lstrip("/").partition("/resolve/")
+        if model not in httpd.models:
+            return 404, {"X-Error-Code": "RepoNotFound"}, b""
+        body = (httpd.models[model] / rest.partition("/")[2]).read_bytes()
+        return 200, {"X-Repo-Commit": httpd.revision, "ETag": f'"{hashlib.sha1(body).hexdigest()}"'}, body
+
+    with serving(answer) as httpd:
+        httpd.models, httpd.revision = {}, "a1" * 20
+        point_hub_at(httpd.url, monkeypatch)
+        yield httpd
 
 
 @pytest.fixture(scope="session")
@@ -53,6 +126,7 @@ def context():
 @pytest.fixture
 def cli(monkeypatch, capsys):
     def call(*arguments):
+        monkeypatch.setattr(logging.getLogger("firstshot"), "handlers", [])
         monkeypatch.setattr(sys, "argv", ["firstshot", *map(str, arguments)])
         with pytest.raises(SystemExit) as stop:
             command_line.main()

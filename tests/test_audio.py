@@ -79,6 +79,6 @@ def test_features_are_cached_until_the_file_is_replaced(tmp_path, context, monke
 
 def test_a_broken_torchaudio_is_explained(tmp_path, monkeypatch):
     soundfile.write(tmp_path / "a.wav", tone(8000), 8000)
-    monkeypatch.setitem(sys.modules, "torchaudio.functional", None)
+    monkeypatch.setitem(sys.modules, "torchaudio", None)
     with pytest.raises(InputError, match="CPU-only torch"):
         open_audio(tmp_path / "a.wav").read(16000)

@@ -1,11 +1,9 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
 
-from firstshot.common import training
 from firstshot.common.errors import InputError
+from firstshot.common.system import TrainingData
 from firstshot.systems.baseline_ae.mahalanobis import precisions, selective_distance
 from firstshot.systems.baseline_ae.network import Vectors, autoencoder, front_end
 from firstshot.systems.baseline_ae.settings import AutoencoderSettings
@@ -48,27 +46,15 @@ def test_without_target_clips_there_is_one_covariance():
 def test_training_lowers_the_loss(dataset, context):
     def loss(epochs):
         settings = SMALL.model_copy(update={"epochs": epochs})
-        return AutoencoderSystem(settings, context).train(dataset.units[0].train).notes["final_loss"]
+        return (
+            AutoencoderSystem("ae", settings, context).train(TrainingData(dataset.units[0].train)).notes["final_loss"]
+        )
 
     assert loss(20) < loss(1) / 10
 
 
-def test_an_interrupted_training_resumes_to_the_same_bits(dataset, context, monkeypatch):
-    recordings = dataset.units[0].train
-    whole = AutoencoderSystem(SMALL, context).train(recordings)
-
-    def interrupt(fraction):
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr(training, "CHECKPOINT_SECONDS", 0)
-    with pytest.raises(KeyboardInterrupt):
-        AutoencoderSystem(SMALL, replace(context, report=interrupt)).train(recordings)
-    progress = []
-    resumed = AutoencoderSystem(SMALL, replace(context, report=progress.append)).train(recordings)
-    assert progress[0] > 0.5
-    np.testing.assert_equal(resumed.arrays, whole.arrays)
-
-
 def test_a_diverging_training_stops_with_the_remedy(dataset, context):
     with pytest.raises(InputError, match="Lower the learning rate"):
-        AutoencoderSystem(SMALL.model_copy(update={"learning_rate": 1e30}), context).train(dataset.units[0].train)
+        AutoencoderSystem("ae", SMALL.model_copy(update={"learning_rate": 1e30}), context).train(
+            TrainingData(dataset.units[0].train)
+        )

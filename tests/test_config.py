@@ -2,18 +2,18 @@ from pathlib import Path
 
 import pytest
 
-from firstshot.config import resolve_settings
+from firstshot.config import resolve_config
 
 
 def test_set_outranks_the_file_and_the_file_the_preset():
     Path("c.yaml").write_bytes("\ufeffae_mse:\r\n  epochs: 7\r\n  learning_rate: 1e-4\r\ngisp_max_gmm:\r\n".encode())
-    settings = resolve_settings("tiny", Path("c.yaml"), ["ae_mahala.epochs = 9"])["ae"]
+    settings = resolve_config("tiny", Path("c.yaml"), ["ae_mahala.epochs = 9"]).settings["ae"]
     assert (settings.epochs, settings.learning_rate, settings.width) == (9, 1e-4, 32)
 
 
 def test_the_printed_settings_are_a_config_file(cli):
     Path("c.yaml").write_text(cli("systems", "--settings", "--preset", "tiny").out)
-    assert resolve_settings("paper", Path("c.yaml")) == resolve_settings("tiny")
+    assert resolve_config("paper", Path("c.yaml")) == resolve_config("tiny")
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,6 @@
 import hashlib
 import io
-import threading
 import zipfile
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
@@ -32,30 +30,6 @@ def fan_zip(edition, monkeypatch):
     content = machine_zip(edition / "dev_data/raw/GenFan", "fan")
     monkeypatch.setitem(archives._MD5_2023, "dev_fan", hashlib.md5(content).hexdigest())
     return content
-
-
-@pytest.fixture
-def server(monkeypatch):
-    """Answers each path with its list of replies in turn: bytes, a status, or "cut" for half a body."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            reply = (httpd.replies.get(self.path) or [404]).pop(0)
-            body = reply if isinstance(reply, bytes) else b"half"
-            self.send_response(reply if isinstance(reply, int) else 200)
-            self.send_header("Content-Length", str(len(body) * (2 if reply == "cut" else 1)))
-            self.end_headers()
-            self.wfile.write(body)
-
-        def log_message(self, *_):
-            pass
-
-    monkeypatch.setattr(download, "RETRY_PAUSES", (0, 0))
-    with HTTPServer(("127.0.0.1", 0), Handler) as httpd:
-        httpd.replies, httpd.url = {}, f"http://127.0.0.1:{httpd.server_port}"
-        threading.Thread(target=httpd.serve_forever, args=(0.01,), daemon=True).start()
-        yield httpd
-        httpd.shutdown()
 
 
 @pytest.mark.parametrize(("path", "setbacks"), [(FAN, []), ("/dev_fan.zip", []), (FAN, [429, "cut"])])

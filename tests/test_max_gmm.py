@@ -54,8 +54,11 @@ def test_a_clips_own_blends_do_not_lower_its_calibration_score(clips):
 
 def test_the_system_traces_blends_to_the_target_recordings(dataset, context):
     unit = dataset.units[0]
-    system = MaxGmmSystem(GaussianSettings(smote_ratio=1), context)
+    system = MaxGmmSystem("gisp_max_gmm", GaussianSettings(smote_ratio=1), context)
     features, parents = system._oversample(unit.train)
     assert len(features) == 26
     assert {unit.train[index].clip.domain for index in parents.flat} == {"target"}
-    assert system.fit(State(), unit.train, held_out(unit, 0)).detector.notes == {"synthetic_clips": 26, "shrinkage": 0.1}
+    assert system.fit(State(), unit.train, held_out(unit, 0)).detector.notes == {
+        "synthetic_clips": 26,
+        "shrinkage": 0.1,
+    }

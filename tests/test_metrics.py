@@ -64,7 +64,9 @@ def test_2020_averages_ids_and_then_machines(cli, tmp_path):
 
 
 def test_an_undefined_auc_is_an_error(cli, tmp_path):
-    write(tmp_path / "a", "anomaly_score_fan_section_00_test.csv", rows_of(("source_test_normal", "target_test_normal")))
+    write(
+        tmp_path / "a", "anomaly_score_fan_section_00_test.csv", rows_of(("source_test_normal", "target_test_normal"))
+    )
     outcome = cli("score", "a")
     assert outcome.status == 1
     assert "anomaly_score_fan_section_00_test.csv: pauc is undefined" in outcome.err

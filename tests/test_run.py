@@ -13,18 +13,20 @@ from firstshot.common.layout import GENERATED_MARKER
 from firstshot.common.run_record import read_record
 from firstshot.common.score_files import read_folder
 from firstshot.jobs import Job
-from firstshot.plan import Options
+from firstshot.options import Options
 from firstshot.run import run
 from firstshot.systems.baseline_ae.system import AutoencoderSystem
 from firstshot.systems.gisp_twfr_gmm.system import MaxGmmSystem
-from firstshot.systems.registry import SYSTEMS
+from firstshot.systems.registry import ENSEMBLES, SYSTEMS
 
 QUICK = ["ae.epochs=2"]
+EVERY = [*SYSTEMS, *ENSEMBLES]
+BASIC = ["ae_mse", "ae_mahala", "gisp_max_gmm"]
 GMM = ["gisp_max_gmm"]
 
 
 def quick_run(data, out="out", split="dev", **options):
-    defaults = {"preset": "tiny", "assignments": QUICK, "cores": 1}
+    defaults = {"preset": "tiny", "assignments": QUICK, "cores": 1, "systems": BASIC}
     return run(Options(split, data=data, out=Path(out), **defaults | options))
 
 
@@ -34,14 +36,16 @@ def csv_bytes(out):
 
 def outputs(out, system):
     units = read_folder(Path(out, system)).units
-    return {(unit.machine, clip.name): (unit.scores[clip], unit.decisions[clip]) for unit in units for clip in unit.scores}
+    return {
+        (unit.machine, clip.name): (unit.scores[clip], unit.decisions[clip]) for unit in units for clip in unit.scores
+    }
 
 
 def test_dev_writes_official_files_and_the_table(cli, edition):
     outcome = cli("run", "dev", "--data", edition, "--preset", "tiny", "--set", *QUICK, "--cores", 1)
     assert outcome.status == 0
     out = Path("results/generated/dev")
-    for system in SYSTEMS:
+    for system in EVERY:
         assert {path.name for path in (out / system).glob("*.csv")} == {
             f"{kind}_{machine}_section_00_test.csv"
             for kind in ("anomaly_score", "decision_result")
@@ -49,7 +53,10 @@ def test_dev_writes_official_files_and_the_table(cli, edition):
         }
         result = json.loads(cli("score", out / system, "--json").out)
         assert result["generated"]
-        assert f"| {system} | {100 * result['official_score']:.1f} |" in (out / "results.md").read_text()
+        assert (
+            f"| {read_folder(out / system).marked(system)} | {100 * result['official_score']:.1f} |"
+            in (out / "results.md").read_text()
+        )
     assert "generated audio" in outcome.out
     assert "Published" not in outcome.out
     record = read_record(out / "ae_mse")
@@ -66,24 +73,26 @@ def test_one_seed_gives_one_result_on_any_number_of_cores(edition, monkeypatch, 
 
 
 def test_a_score_depends_on_neither_the_name_nor_the_other_clips_or_machines(own_edition):
-    quick_run(own_edition, "dev")
-    machine = shutil.copytree(own_edition / "dev_data/raw/GenPump", Path("hidden/GenPump"))
+    quick_run(own_edition, "dev", systems=EVERY)
+    # The machine moves to the other set, which leaves the shared networks' training data as it was.
+    machine = (own_edition / "dev_data/raw/GenPump").rename(own_edition / "eval_data/raw/GenPump")
+    shutil.rmtree("cache")
     names = {}
     for index, path in enumerate(sorted((machine / "test").iterdir(), reverse=True)):
         if index % 3:
             path.unlink()
         else:
             names[path.rename(path.with_name(f"section_00_{index:04d}.wav")).name] = path.name
-    finished = quick_run(Path("hidden"), "eval", "eval")
+    finished = quick_run(own_edition, "eval", "eval", systems=EVERY, machines=["GenPump"])
     assert not finished.tables
-    for system in SYSTEMS:
+    for system in EVERY:
         labelled = outputs("dev", system)
         assert outputs("eval", system) == {("GenPump", new): labelled["GenPump", old] for new, old in names.items()}
 
 
 def test_held_out_clips_reach_no_gradient_step_and_alone_calibrate(edition, dataset, monkeypatch):
     seen, train = set(), AutoencoderSystem.train
-    monkeypatch.setattr(AutoencoderSystem, "train", lambda self, clips: seen.update(clips) or train(self, clips))
+    monkeypatch.setattr(AutoencoderSystem, "train", lambda self, data: seen.update(data.fitted) or train(self, data))
     quick_run(edition, systems=["ae_mse"], machines=["GenFan"])
     unit = dataset.units[0]
     assert [each not in seen for each in unit.train] == held_out(unit, 0).tolist()
@@ -113,7 +122,9 @@ def test_older_years_get_their_own_names_and_metric(edition, year):
             place = machine / (f"{domain}_test" if part == "test" else part) / path.name
         place.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(path, place)
-    result = quick_run(Path("data")).results[0][0]
+    finished = quick_run(Path("data"), systems=[*BASIC, "thuee_ensemble1", "thuee_hubert"])
+    assert not finished.failures
+    result = finished.results[0][0]
     assert (result.edition.year, result.official_score is None) == (year, year == 2020)
     expected = ["id_00", "id_01"] if year == 2020 else ["section_00_source_test", "section_00_target_test"]
     written = sorted(path.name for path in Path("out/ae_mahala").glob("anomaly*"))
@@ -124,12 +135,16 @@ def test_silence_mixed_lengths_and_no_target_domain(own_edition):
     for path in own_edition.glob("dev_data/raw/GenFan/*/*.wav"):
         soundfile.write(path, np.zeros(16000), 16000)
     for index, path in enumerate(own_edition.glob("dev_data/raw/GenPump/*/*.wav")):
-        soundfile.write(path, soundfile.read(path)[0][: 4000 + 250 * index], 16000)
+        soundfile.write(
+            path, soundfile.read(path)[0].repeat(18)[: 288_000 if index % 9 == 0 else 4000 + 250 * index], 16000
+        )
         if "target" in path.name:
             path.unlink()
-    finished = quick_run(own_edition)
+    finished = quick_run(own_edition, systems=EVERY)
     assert not finished.failures
-    assert [result.gap for result in finished.results[0]] == ["a machine has test clips of one domain only"] * len(SYSTEMS)
+    assert [result.gap for result in finished.results[0]] == ["a machine has test clips of one domain only"] * len(
+        EVERY
+    )
 
 
 def test_a_finished_run_is_not_done_again(edition, monkeypatch):
@@ -204,9 +219,24 @@ def test_an_output_folder_is_never_muddled(edition, own_edition):
 
 def test_a_system_that_gives_nan_fails_and_the_others_finish(cli, edition, monkeypatch):
     monkeypatch.setattr(MaxGmmSystem, "score", lambda *given: {"gisp_max_gmm": np.full(len(given[-1]), np.nan)})
-    outcome = cli("run", "dev", "--data", edition, "--preset", "tiny", "--set", *QUICK, "--cores", 1, "--out", "out")
+    outcome = cli(
+        "run",
+        "dev",
+        "--data",
+        edition,
+        "--preset",
+        "tiny",
+        "--set",
+        *QUICK,
+        "--cores",
+        1,
+        "--out",
+        "out",
+        "--systems",
+        ",".join(BASIC),
+    )
     assert outcome.status == 1
-    assert "gisp_max_gmm failed" in outcome.err
+    assert "gisp_max_gmm: ArithmeticError" in outcome.err
     assert "Traceback" not in outcome.err
     assert not Path("out/gisp_max_gmm").exists()
     assert len(read_numbers(Path("out/ae_mse/anomaly_score_GenFan_section_00_test.csv"))) == 12

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from firstshot.systems.registry import SYSTEMS
+from firstshot.systems.registry import ENSEMBLES, SYSTEMS
 
 ROOT = Path(__file__).parents[1]
 STAND_IN = """\
@@ -34,7 +34,9 @@ def run_all(tmp_path):
 
     def call(*arguments, **variables):
         environment = os.environ | {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}", "FIRSTSHOT_PYTHON": ""} | variables
-        return subprocess.run(["bash", "my checkout/run_all.sh", *arguments], env=environment, capture_output=True, text=True)
+        return subprocess.run(
+            ["bash", "my checkout/run_all.sh", *arguments], env=environment, capture_output=True, text=True
+        )
 
     return call
 
@@ -71,4 +73,4 @@ def test_an_old_python_and_a_wrong_command_are_refused(run_all):
 def test_a_named_environment_runs_the_checkout():
     environment = os.environ | {"FIRSTSHOT_PYTHON": sys.executable, "PIP_NO_INDEX": "1"}
     listing = subprocess.run(["bash", ROOT / "run_all.sh", "systems"], env=environment, capture_output=True, text=True)
-    assert [line.split()[0] for line in listing.stdout.splitlines()] == list(SYSTEMS)
+    assert [line.split()[0] for line in listing.stdout.splitlines()] == [*SYSTEMS, *ENSEMBLES]

@@ -1,13 +1,14 @@
 """Settings of the autoencoder baselines. The defaults are the official recipe's, except where marked as ours."""
 
-from typing import Literal
+from collections.abc import Sequence
 
 from pydantic import Field
 
-from firstshot.common.system import Method, Settings
+from firstshot.common.dataset import Unit
+from firstshot.common.method import Cost, Method, NetworkSettings, audio_seconds
 
 
-class AutoencoderSettings(Settings):
+class AutoencoderSettings(NetworkSettings):
     sample_rate: int = Field(16_000, ge=8_000, le=192_000)  # ours: the official code keeps each file's own rate
     fft_size: int = Field(1024, ge=64, le=16_384)
     hop: int = Field(512, ge=16)
@@ -18,11 +19,12 @@ class AutoencoderSettings(Settings):
     epochs: int = Field(100, ge=1)
     batch_size: int = Field(256, ge=2)
     learning_rate: float = Field(1e-3, gt=0)
-    precision: Literal["auto", "fp32", "bf16"] = "auto"  # ours; for training only
 
-    def core_seconds(self, training_audio_seconds: float) -> float:
-        vectors = training_audio_seconds * self.sample_rate / self.hop
-        return self.epochs * vectors * (0.002 / self.batch_size + 1e-5 * self.width / 128)
+    def cost(self, training: Sequence[Unit], scored: Sequence[Unit]) -> Cost:
+        vectors = audio_seconds(training) * self.sample_rate / self.hop
+        return Cost(
+            self.epochs * vectors * (0.003 / self.batch_size + 1e-5 * self.width / 128), audio_seconds(scored) / 5000
+        )
 
 
 AUTOENCODER = Method(
@@ -34,6 +36,6 @@ AUTOENCODER = Method(
     },
     settings=AutoencoderSettings,
     description={"acoustic_features": "log-mel energies", "machine_learning_method": "AE"},
-    presets={"tiny": {"width": 32, "epochs": 30, "batch_size": 128, "learning_rate": 5e-3}},
+    presets={"tiny": {"width": 32, "bands": 64, "epochs": 15, "batch_size": 128, "learning_rate": 1e-2}},
     one_core=True,
 )

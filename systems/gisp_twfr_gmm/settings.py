@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from firstshot.common.system import Method, Settings
+from firstshot.common.method import Method, Settings
 
 
 class GaussianSettings(Settings):

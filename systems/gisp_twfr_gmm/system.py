@@ -8,6 +8,7 @@ from threadpoolctl import ThreadpoolController
 
 from firstshot.common.audio import Audio
 from firstshot.common.cache import seed_for
+from firstshot.common.calibration import target_mask
 from firstshot.common.dataset import Recording
 from firstshot.common.features import LogMel, cached_features, extract
 from firstshot.common.state import State
@@ -31,8 +32,8 @@ class MaxPooled:
 
 
 class MaxGmmSystem(System[GaussianSettings]):
-    def __init__(self, settings: GaussianSettings, context: Context) -> None:
-        super().__init__(settings, context)
+    def __init__(self, name: str, settings: GaussianSettings, context: Context) -> None:
+        super().__init__(name, settings, context)
         # torchaudio's defaults, which the authors' code uses.
         log_mel = LogMel(settings.sample_rate, settings.fft_size, settings.hop, settings.bands, "htk", "reflect", 1e-10)
         self._feature = MaxPooled(log_mel)
@@ -48,14 +49,14 @@ class MaxGmmSystem(System[GaussianSettings]):
             gaussian = Gaussian.fit(features, shrinkage, regulariser)
             calibration = cross_scores(gaussian, features, parents, shrinkage, regulariser)
         detector = State(asdict(gaussian), {"synthetic_clips": len(parents), "shrinkage": shrinkage})
-        return Fit(detector, {"gisp_max_gmm": calibration}, bands + bands * (bands + 1) // 2)
+        return Fit(detector, {self.name: calibration}, bands + bands * (bands + 1) // 2)
 
     def score(self, network: State, detector: State, audio: Sequence[Audio]) -> Scores:
-        return {"gisp_max_gmm": Gaussian(**detector.arrays).score(cached_features(self._feature, audio, self.context))}
+        return {self.name: Gaussian(**detector.arrays).score(cached_features(self._feature, audio, self.context))}
 
     def _oversample(self, recordings: Sequence[Recording]) -> tuple[list[np.ndarray], np.ndarray]:
         """The features of the synthetic target clips, and the two recordings that each is made from."""
-        targets = np.flatnonzero([each.clip.domain == "target" for each in recordings])
+        targets = np.flatnonzero(target_mask(recordings))
         neighbours = self.settings.smote_neighbours
         count = blend_count(len(recordings) - len(targets), len(targets), self.settings.smote_ratio, neighbours)
         if count == 0:

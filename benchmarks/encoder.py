@@ -1,0 +1,61 @@
+"""Segment embeddings of a speech encoder, against a plain fp32 transformers loop over the same segments."""
+
+import argparse
+import statistics
+import time
+from pathlib import Path
+
+import joblib
+import numpy as np
+import torch
+
+from firstshot.common.audio import open_audio
+from firstshot.common.cache import Cache
+from firstshot.common.segments import even_segments
+from firstshot.common.system import Context
+from firstshot.systems.thuee_pretrained.backbone import load_backbone
+from firstshot.systems.thuee_pretrained.fine_tuning import embed_segments
+from firstshot.systems.thuee_pretrained.network import SegmentEncoder, statistics_pooling
+from firstshot.systems.thuee_pretrained.settings import EncoderSettings
+
+
+@torch.no_grad()
+def plain_loop(backbone, projection, audio):
+    model, preprocessor = backbone
+    rate = preprocessor.sampling_rate
+    for clip in audio:
+        inputs = preprocessor(even_segments(clip, rate, 2 * rate, 5), sampling_rate=rate, return_tensors="pt")
+        yield projection(statistics_pooling(model(inputs["input_values"]).last_hidden_state)).numpy()
+
+
+def timed(work):
+    started = time.perf_counter()
+    return np.concatenate(list(work())), time.perf_counter() - started
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="a folder with WAV files below it")
+    parser.add_argument("--model", default="facebook/wav2vec2-base-960h")
+    parser.add_argument("--layers", type=int, default=0, help="0 keeps all")
+    parser.add_argument("--precision", default="auto")
+    parser.add_argument("--clips", type=int, default=16)
+    parser.add_argument("--repeats", type=int, default=3)
+    args = parser.parse_args()
+
+    settings = EncoderSettings(model=args.model, layers=args.layers, precision=args.precision)
+    audio = [open_audio(path) for path in sorted(args.data.rglob("*.wav"))[: args.clips]]
+    backbone, encoder = load_backbone(settings), SegmentEncoder(load_backbone(settings), 128).eval()
+    context = Context(0, Cache(), joblib.cpu_count(), "cpu")
+    ratios = []
+    for _ in range(args.repeats):
+        expected, plain = timed(lambda: plain_loop(backbone, encoder.projection, audio))
+        found, ours = timed(lambda: embed_segments(encoder, audio, settings, context, keep=False))
+        ratios.append(plain / ours)
+        error = np.linalg.norm(found - expected) / np.linalg.norm(expected)
+        print(f"a clip: plain {plain / len(audio):.3f} s, firstshot {ours / len(audio):.3f} s; differs by {error:.2%}")
+    print(f"median {statistics.median(ratios):.2f}x")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,73 @@
+"""A finished system's scores with how they were made, from its jobs or from an ensemble's members."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from firstshot.common.fusion import Ensemble, Scored, fuse
+from firstshot.common.state import State
+from firstshot.jobs import Job
+
+TUNED_ON_TEST = "tuned on these test labels"
+UnitKey = tuple[str, str]  # machine and section
+
+
+@dataclass(frozen=True)
+class Outcome:
+    summary: str
+    scores: Mapping[UnitKey, Scored]
+    notes: Mapping[UnitKey, dict[str, Any]]
+    settings: dict[str, Any]
+    training_data: list[str]
+    models: dict[str, str]
+    caveats: list[str]
+    description: dict[str, str]
+    parameters: dict[str, int]  # by method, so that an ensemble counts a shared network once
+
+
+def system_outcome(system: str, jobs: Sequence[Job], states: Sequence[Sequence[State]]) -> Outcome:
+    first = jobs[0]
+    by_unit = {
+        (unit.machine, unit.section): state
+        for job, own in zip(jobs, states, strict=True)
+        for unit, state in zip(job.units, own, strict=True)
+    }
+    has_seen_labels = any((unit.machine, unit.section) in by_unit for unit in first.labelled)
+    return Outcome(
+        summary=first.method.systems[system],
+        scores={
+            key: Scored(each.group("test")[system], each.group("calibration")[system]) for key, each in by_unit.items()
+        },
+        notes={key: each.notes["fit"] for key, each in by_unit.items()},
+        settings=first.settings.model_dump(),
+        training_data=sorted({unit.machine for job in jobs for unit in job.training}),
+        models=dict(first.models),
+        caveats=first.settings.caveats + [TUNED_ON_TEST] * has_seen_labels,
+        description=dict(first.method.description),
+        parameters={first.method.name: max(each.notes["parameters"][system] for each in by_unit.values())},
+    )
+
+
+def ensemble_outcome(ensemble: Ensemble, finished: Mapping[str, Outcome]) -> Outcome:
+    members, weights = [finished[name] for name in ensemble.weights], list(ensemble.weights.values())
+
+    def merged(key: str) -> str:
+        return ", ".join(
+            dict.fromkeys(part for each in members for part in each.description.get(key, "").split(", ") if part)
+        )
+
+    methods = dict.fromkeys(name for member in members for name in member.parameters)
+    return Outcome(
+        summary=ensemble.summary,
+        scores={key: fuse([member.scores[key] for member in members], weights) for key in members[0].scores},
+        notes={key: {} for key in members[0].scores},
+        settings={
+            "weights": dict(ensemble.weights),
+            "members": {name: finished[name].settings for name in ensemble.weights},
+        },
+        training_data=sorted({machine for member in members for machine in member.training_data}),
+        models={name: revision for member in members for name, revision in member.models.items()},
+        caveats=sorted({caveat for member in members for caveat in member.caveats}),
+        description={key: merged(key) for member in members for key in member.description},
+        parameters={name: max(member.parameters.get(name, 0) for member in members) for name in methods},
+    )

@@ -1,0 +1,1 @@
+"""The four speech encoders that THUEE fine-tunes."""

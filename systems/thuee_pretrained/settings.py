@@ -1,0 +1,133 @@
+"""Settings of the four fine-tuned encoders. The defaults are the report's, except where marked."""
+
+from collections.abc import Sequence
+from typing import ClassVar, Literal
+
+from pydantic import Field
+
+from firstshot.common.dataset import Recording, Unit
+from firstshot.common.errors import InputError
+from firstshot.common.method import Cost, Method, NetworkSettings, audio_seconds
+from firstshot.common.pretrained import locate
+
+UNTRAINED = "untrained:"  # before an architecture's name: a very small one with random weights
+ARCHITECTURES = ("wav2vec2", "hubert", "unispeech", "unispeech-sat", "wavlm")
+
+
+def class_of(recording: Recording) -> tuple[str, str, str]:
+    """Each combination of machine, section and attributes is a class: 167 in 2023."""
+    return recording.machine, recording.clip.section, recording.clip.attributes or ""
+
+
+class EncoderSettings(NetworkSettings):
+    detector_fields: ClassVar[set[str]] = {"neighbours"}
+
+    model: str = Field(min_length=1)  # a hub name or a local folder
+    layers: int = Field(0, ge=0)  # ours: keep only so many transformer layers; 0 keeps all
+    freeze_convolutions: bool = False
+    segment_seconds: float = Field(2.0, ge=0.1, le=30)
+    min_segments: int = Field(5, ge=1, le=100)
+    embedding_size: int = Field(128, ge=4, le=4096, multiple_of=4)
+    steps: int = Field(10_000, ge=1)
+    learning_rate: float = Field(5e-4, gt=0)
+    # These five follow the same authors' 2025 report, with its batch of 32 in four parts.
+    batch_size: int = Field(8, ge=1)
+    accumulation: int = Field(4, ge=1)
+    warm_up_steps: int = Field(360, ge=0)
+    arcface_scale: float = Field(30.0, gt=0)
+    arcface_margin: float = Field(0.2, ge=0, lt=1.5)
+    validations: int = Field(20, ge=1)  # ours
+    checkpoint: Literal["last", "best"] = "last"  # the report's is `best`, by the labelled development clips
+    aggregator_steps: int = Field(2000, ge=1)  # ours
+    aggregator_clips: int = Field(0, ge=0)  # ours: train the aggregator on so many clips; 0 takes all
+    neighbours: int = Field(2, ge=1)
+
+    @property
+    def is_pretrained(self) -> bool:
+        return not self.model.startswith(UNTRAINED)
+
+    @property
+    def wants_labels(self) -> bool:
+        return self.checkpoint == "best"
+
+    @property
+    def caveats(self) -> list[str]:
+        return [] if self.is_pretrained else ["not pretrained"]
+
+    def group_of(self, machine: str) -> str:
+        return "all"
+
+    def check(self, fitted: Sequence[Recording]) -> dict[str, str]:
+        if len(set(map(class_of, fitted))) == 1:
+            raise InputError(
+                f"A classifier needs two classes, and all training clips are of {fitted[0].machine} with the same "
+                "attributes. Give --data more machines, or clips with attributes in their names."
+            )
+        if not self.is_pretrained:
+            return {}
+        found = locate(self.model)
+        return {found.name: found.revision}
+
+    def cost(self, training: Sequence[Unit], scored: Sequence[Unit]) -> Cost:
+        # For each second of audio. An uncut model is taken to be a large one.
+        convolutions, transformer = (0.025, 0.004 * self.layers or 0.15) if self.is_pretrained else (2e-4, 2e-4)
+        step = convolutions * (1 if self.freeze_convolutions else 3) + 3 * transformer
+        trained_seconds = self.steps * self.batch_size * self.accumulation * self.segment_seconds
+        return Cost(1.5 * step * trained_seconds, (convolutions + transformer) * audio_seconds(scored))
+
+
+def _encoder(architecture: str, title: str, large: str, base: str) -> Method:
+    name = f"thuee_{architecture}"
+    return Method(
+        name=name,
+        implementation="firstshot.systems.thuee_pretrained.system:EncoderSystem",
+        systems={
+            name: f"THUEE {title}, mean-min: mean of segments, nearest neighbours by domain",
+            f"{name}_tf_none": f"THUEE {title}, tf-none: transformer over segments, nearest neighbours",
+            f"{name}_tf_min": f"THUEE {title}, tf-min: transformer over segments, nearest neighbours by domain",
+        },
+        settings=EncoderSettings,
+        description={
+            "acoustic_features": "raw waveform",
+            "embeddings": title,
+            "machine_learning_method": "transformer, ArcFace, KNN",
+            "attribute_usage": "classification",
+        },
+        presets={
+            "paper": {"model": large},
+            "fast": {
+                "model": base,
+                "layers": 3,
+                "freeze_convolutions": True,
+                "steps": 300,
+                "warm_up_steps": 30,
+                "batch_size": 16,
+                "accumulation": 1,
+                "validations": 3,
+                "aggregator_steps": 300,
+                "aggregator_clips": 500,
+            },
+            "tiny": {
+                "model": UNTRAINED + architecture,
+                "segment_seconds": 0.6,
+                "embedding_size": 16,
+                "steps": 25,
+                "warm_up_steps": 2,
+                "learning_rate": 5e-3,
+                "accumulation": 1,
+                "validations": 1,
+                "aggregator_steps": 10,
+                "aggregator_clips": 64,
+                "precision": "fp32",
+            },
+        },
+        both_sets=True,
+    )
+
+
+ENCODERS = (
+    _encoder("wav2vec2", "Wav2Vec 2.0", "facebook/wav2vec2-xls-r-300m", "facebook/wav2vec2-base-960h"),
+    _encoder("hubert", "HuBERT", "facebook/hubert-large-ll60k", "facebook/hubert-base-ls960"),
+    _encoder("unispeech", "UniSpeech", "microsoft/unispeech-large-1500h-cv", "microsoft/unispeech-sat-base"),
+    _encoder("wavlm", "WavLM", "microsoft/wavlm-large", "microsoft/wavlm-base-plus"),
+)

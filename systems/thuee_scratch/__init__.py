@@ -1,0 +1,1 @@
+"""The two THUEE models that are trained from scratch: MobileAnoNet and WSP-NFCDEE."""

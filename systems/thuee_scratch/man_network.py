@@ -1,0 +1,87 @@
+"""MobileFaceNet on the STFT spectrogram, and the loss of equations 1 to 3."""
+
+import torch
+from torch import nn
+from torch.nn.functional import cross_entropy
+
+from firstshot.common import torch_audio
+from firstshot.common.device import Compute
+from firstshot.systems.thuee_scratch.man_labels import ABSENT
+from firstshot.systems.thuee_scratch.prelu import PReLU
+from firstshot.systems.thuee_scratch.settings import ManSettings
+
+EXPANSIONS = (2, 4, 4)  # of three stages, each of two bottlenecks
+POWER_FLOOR = 1e-10
+
+
+def _block(
+    inputs: int, outputs: int, kernel: int = 1, stride: int = 1, groups: int = 1, linear: bool = False
+) -> nn.Sequential:
+    convolution = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False)
+    return nn.Sequential(convolution, nn.BatchNorm2d(outputs), *([] if linear else [PReLU(outputs)]))
+
+
+class Bottleneck(nn.Module):
+    def __init__(self, inputs: int, outputs: int, stride: int, expansion: int) -> None:
+        super().__init__()
+        wide = inputs * expansion
+        self.layers = nn.Sequential(
+            _block(inputs, wide), _block(wide, wide, 3, stride, wide), _block(wide, outputs, linear=True)
+        )
+        self.residual = stride == 1 and inputs == outputs
+
+    def forward(self, maps: torch.Tensor) -> torch.Tensor:
+        return maps + self.layers(maps) if self.residual else self.layers(maps)
+
+
+class MobileFaceNet(nn.Module):
+    def __init__(self, settings: ManSettings) -> None:
+        super().__init__()
+        width, bins = settings.width, settings.fft_size // 2 + 1
+        transforms = torch_audio.load().transforms
+        self.spectrogram = transforms.Spectrogram(settings.fft_size, hop_length=settings.hop, center=False)
+        self.input_norm = nn.BatchNorm1d(bins)
+        layers: list[nn.Module] = [_block(1, width, 3, 2), _block(width, width, 3, groups=width)]
+        for stage, expansion in enumerate(EXPANSIONS):
+            inputs = 2 * width if stage else width
+            layers += [Bottleneck(inputs, 2 * width, 2, expansion), Bottleneck(2 * width, 2 * width, 1, expansion)]
+        self.body = nn.Sequential(*layers, _block(2 * width, 8 * width))
+        # The global depthwise convolution: a weight for every channel, time and frequency that is left.
+        shape = (8 * width, -(-settings.frames // 16), -(-bins // 16))
+        self.pooling = nn.Parameter(torch.randn(shape) / (shape[1] * shape[2]) ** 0.5)
+        self.output = nn.Sequential(
+            nn.BatchNorm1d(8 * width),
+            nn.Linear(8 * width, settings.embedding_size, bias=False),
+            nn.BatchNorm1d(settings.embedding_size),
+        )
+
+    def forward(self, segments: torch.Tensor, compute: Compute) -> torch.Tensor:
+        """(segments, samples) to (segments, embedding). Only the convolutions run in bf16."""
+        levels = self.input_norm(self.spectrogram(segments).clamp_min(POWER_FLOOR).log())
+        images = levels.transpose(1, 2).contiguous()[..., None].permute(0, 3, 1, 2)  # channels last, as CPUs prefer
+        with compute.autocast():
+            maps = self.body(images)
+        return self.output((maps.float() * self.pooling).sum(dim=(2, 3)))
+
+
+class ManLoss(nn.Module):
+    """L = mean CE(machine) + lambda * mean |x - centre|^2 + mean over clips of the sum of their conditions' CE."""
+
+    def __init__(self, size: int, machines: int, condition_classes: list[int], centre_weight: float) -> None:
+        super().__init__()
+        self.heads = nn.ModuleList(nn.Linear(size, classes, bias=False) for classes in (machines, *condition_classes))
+        self.centres = nn.Parameter(torch.zeros(machines, size))
+        self.centre_weight = centre_weight
+
+    def forward(self, embeddings: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        """`labels` is (clips, heads), with the machine first."""
+        total = self.centre_weight * (embeddings - self.centres[labels[:, 0]]).square().sum()
+        for head, classes in zip(self.heads, labels.T, strict=True):
+            total = total + cross_entropy(head(embeddings), classes, ignore_index=ABSENT, reduction="sum")
+        return total / len(embeddings)
+
+    def accuracies(self, embeddings: torch.Tensor, labels: torch.Tensor) -> dict[str, float]:
+        right = torch.stack([head(embeddings).argmax(dim=1) for head in self.heads], dim=1) == labels
+        conditions = right[:, 1:][labels[:, 1:] != ABSENT]
+        parts = {"machine_accuracy": right[:, 0], "condition_accuracy": conditions}
+        return {name: float(hits.float().mean()) for name, hits in parts.items() if len(hits)}

@@ -1,0 +1,153 @@
+"""Settings of MobileAnoNet and WSP-NFCDEE. The report gives almost none, so all are ours unless marked."""
+
+from collections.abc import Sequence
+from typing import ClassVar, Literal
+
+from pydantic import Field
+
+from firstshot.common.dataset import Recording, Unit
+from firstshot.common.errors import InputError
+from firstshot.common.method import Cost, Method, NetworkSettings, Settings, audio_seconds
+from firstshot.systems.thuee_scratch.man_labels import Heads
+
+# Section 3 of the report.
+REPORT_GROUPS = {
+    "stationary": ("bandsaw", "shaker", "bearing", "fan", "ToyCar"),
+    "non-stationary": ("ToyDrone", "ToyNscale", "ToyTank", "ToyTrain", "Vacuum"),
+    "periodic": ("gearbox", "slider"),
+    "impulsive": ("grinder", "valve"),
+}
+
+
+class ManSettings(NetworkSettings):
+    detector_fields: ClassVar[set[str]] = {"neighbours"}
+
+    sample_rate: int = Field(16_000, ge=8_000, le=192_000)
+    fft_size: int = Field(1024, ge=64, le=16_384)
+    hop: int = Field(512, ge=16)
+    frames: int = Field(64, ge=16, le=1024)  # of the spectrogram, in each segment
+    width: int = Field(64, ge=2, le=512)  # channels of the first convolution; MobileFaceNet's
+    embedding_size: int = Field(128, ge=2, le=4096)
+    centre_weight: float = Field(0.01, ge=0)  # lambda in equation 2
+    steps: int = Field(20_000, ge=1)
+    max_epochs: int = Field(300, ge=1)  # ends the training of a small set sooner; an epoch is one segment a clip
+    batch_size: int = Field(64, ge=2)
+    learning_rate: float = Field(1e-3, gt=0)
+    validations: int = Field(10, ge=1)
+    neighbours: int = Field(2, ge=1)  # section 4.2's
+
+    @property
+    def segment_length(self) -> int:
+        return self.fft_size + (self.frames - 1) * self.hop
+
+    def step_count(self, clips: int) -> int:
+        return min(self.steps, -(-self.max_epochs * clips // self.batch_size))
+
+    def group_of(self, machine: str) -> str:
+        return "all"
+
+    def check(self, fitted: Sequence[Recording]) -> dict[str, str]:
+        heads = Heads.of(fitted)
+        if len(heads.machines) == 1 and not heads.conditions:
+            raise InputError(
+                f"A classifier needs two classes, and all training clips are of {heads.machines[0]} in one "
+                "working condition. Give --data more machines, or clips with attributes in their names."
+            )
+        return {}
+
+    def cost(self, training: Sequence[Unit], scored: Sequence[Unit]) -> Cost:
+        per_segment = 6e-7 * self.fft_size / 2 * self.frames * self.width / 64
+        steps = self.step_count(sum(len(unit.train) for unit in training))
+        segments = audio_seconds(scored) * self.sample_rate / self.segment_length
+        return Cost(4 * per_segment * steps * self.batch_size, per_segment * segments)
+
+
+class NfcdeeSettings(Settings):
+    sample_rate: int = Field(16_000, ge=8_000, le=192_000)
+    fft_size: int = Field(8192, ge=64, le=65_536)
+    hop: int = Field(512, ge=16)
+    bands: int = Field(128, ge=8, le=512, multiple_of=4)
+    frames: int = Field(192, ge=2)  # in each pooled window
+    bins: int = Field(16, ge=2, le=128)
+    transforms: int = Field(1, ge=1, le=32)
+    width: int = Field(64, ge=1, le=4096)
+    steps: int = Field(20_000, ge=1)
+    max_epochs: int = Field(100, ge=1)  # ends the training of a small set sooner; an epoch is one window a clip
+    batch_size: int = Field(64, ge=8)
+    learning_rate: float = Field(4e-3, gt=0)
+    validations: int = Field(10, ge=1)
+    grouping: Literal["report", "machine", "all"] = "report"
+    groups: dict[str, str] = Field(default_factory=dict)  # machine: group, to place a machine or move one
+
+    def step_count(self, clips: int) -> int:
+        return min(self.steps, -(-self.max_epochs * clips // self.batch_size))
+
+    def group_of(self, machine: str) -> str:
+        if self.grouping != "report":
+            return "all" if self.grouping == "all" else machine
+        listed = next((group for group, machines in REPORT_GROUPS.items() if machine in machines), machine)
+        return self.groups.get(machine, listed)
+
+    def cost(self, training: Sequence[Unit], scored: Sequence[Unit]) -> Cost:
+        per_second = 4e-7 * self.fft_size * 512 / self.hop
+        steps = self.step_count(sum(len(unit.train) for unit in training))
+        return Cost(
+            0.05 * steps * self.transforms + per_second * audio_seconds(training),
+            per_second * audio_seconds(scored) / 3,
+        )
+
+
+MAN = Method(
+    name="thuee_man",
+    implementation="firstshot.systems.thuee_scratch.man:ManSystem",
+    systems={"thuee_man": "THUEE MobileAnoNet: a machine and condition classifier, then nearest neighbours"},
+    settings=ManSettings,
+    description={
+        "acoustic_features": "spectrogram",
+        "embeddings": "MobileFaceNet",
+        "aggregation_method": "average",
+        "machine_learning_method": "CNN, KNN",
+        "attribute_usage": "classification",
+    },
+    presets={
+        "fast": {"frames": 32, "steps": 2500, "max_epochs": 75, "batch_size": 32, "validations": 5},
+        "tiny": {
+            "fft_size": 256,
+            "frames": 16,
+            "width": 8,
+            "embedding_size": 32,
+            "steps": 60,
+            "batch_size": 16,
+            "learning_rate": 1e-2,
+            "validations": 1,
+        },
+    },
+    both_sets=True,
+)
+
+NFCDEE = Method(
+    name="thuee_nfcdee",
+    implementation="firstshot.systems.thuee_scratch.nfcdee:NfcdeeSystem",
+    systems={"thuee_nfcdee": "THUEE WSP-NFCDEE: conditional spline flows on pooled log-mel"},
+    settings=NfcdeeSettings,
+    description={
+        "acoustic_features": "log-mel energies",
+        "aggregation_method": "weighted statistic pooling",
+        "machine_learning_method": "normalizing flow",
+    },
+    presets={
+        "fast": {"steps": 4000, "validations": 5},
+        "tiny": {
+            "fft_size": 1024,
+            "bands": 32,
+            "frames": 64,
+            "bins": 4,
+            "width": 16,
+            "steps": 20,
+            "learning_rate": 1e-2,
+            "validations": 1,
+        },
+    },
+    one_core=True,
+    both_sets=True,
+)
