@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from firstshot.common.clips import NAME_EXAMPLES, Clip, parse_name
+from firstshot.common.clips import NAME_EXAMPLES, Clip, parse_path
 from firstshot.common.errors import InputError, listed
 from firstshot.common.files import read_text, write_text
 
@@ -69,7 +69,7 @@ def _read_cells(path: Path) -> dict[Clip, _Cell]:
         for row in reader:
             place = f"{path}, line {reader.line_num}"
             filled = [cell.strip() for cell in row if cell.strip()]
-            clips = [parse_name(cell.replace("\\", "/").rpartition("/")[2]) for cell in filled]
+            clips = [parse_path(cell) for cell in filled]
             column, clip = next(((index, clip) for index, clip in enumerate(clips) if clip), (0, None))
             if clip is None:
                 if filled and (cells or ".wav" in "".join(filled).lower()):

@@ -48,3 +48,8 @@ def parse_name(name: str) -> Clip | None:
         anomalous=None if parts["label"] is None else parts["label"] == "anomaly",
         attributes=None if attributes in ("", "noAttribute") else attributes,
     )
+
+
+def parse_path(text: str) -> Clip | None:
+    """Parse a table's cell, which may have a Unix or Windows path before the name."""
+    return parse_name(text.replace("\\", "/").rpartition("/")[2])

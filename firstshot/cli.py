@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import json
 import logging
 import sys
@@ -206,6 +207,8 @@ def main() -> None:
     # torch and scikit-learn make a million lasting objects, and scanning them, also at exit, costs seconds.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a folder's name may not fit the terminal's encoding
     logger = logging.getLogger("firstshot")
     logger.addHandler(logging.StreamHandler())
     logger.setLevel(logging.INFO)

@@ -9,6 +9,7 @@ from firstshot.common.attributes import conditions_of, read_attribute_tables
 from firstshot.common.clips import parse_name
 from firstshot.common.dataset import Recording, load_training_units
 from firstshot.common.device import Compute
+from firstshot.common.errors import InputError
 from firstshot.common.neighbours import held_out_neighbour_scores, neighbour_scores
 from firstshot.common.segments import even_segments, random_segments
 from firstshot.systems.thuee_scratch.man_labels import ABSENT, Heads
@@ -36,10 +37,23 @@ def test_conditions_from_a_name(attributes, expected):
     assert conditions_of(parse_name(f"{STEM}_{attributes}"), {}) == (whole if expected is None else expected)
 
 
-@pytest.mark.parametrize("row", [f"fan/train/{STEM}_x1.wav,spd,06,mic,A1", f"{STEM}_x1;spd;06;mic;A1;;"])
-def test_the_attributes_file_outranks_the_name(tmp_path, row):
-    (tmp_path / "attributes_00.csv").write_text(f"\ufefffile_name\r\n{row}\r\n", encoding="utf-8")
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"file_name,d1p,d1v,d2p,d2v\nfan/train/{STEM}_x1.wav,spd,06,mic,A1\n",
+        f"\ufeffD2V;d2p;d1v;d1p;file_name;\r\nA1;mic;06;spd;{STEM}_x1;\r\n",
+    ],
+)
+def test_the_attributes_file_outranks_the_name(tmp_path, text):
+    (tmp_path / "attributes_00.csv").write_bytes(text.encode())
     assert conditions_of(parse_name(f"{STEM}_x1"), read_attribute_tables(tmp_path)) == (("spd", "06"), ("mic", "A1"))
+
+
+@pytest.mark.parametrize(("header", "message"), [("", "no heading row"), ("file_name,d1v,d2p,d2v", "in pairs")])
+def test_an_ambiguous_attributes_file_is_refused(tmp_path, header, message):
+    (tmp_path / "attributes_00.csv").write_text(f"{header}\n{STEM},06,mic,A1\n")
+    with pytest.raises(InputError, match=message):
+        read_attribute_tables(tmp_path)
 
 
 def test_heads_belong_to_one_machine_and_need_two_values():

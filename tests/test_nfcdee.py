@@ -77,7 +77,7 @@ def test_the_score_sums_each_quarter_given_the_others_and_trains_alpha(network):
     ("assignments", "groups"),
     [
         ([], ["stationary", "stationary", "impulsive", "mill"]),
-        (["groups.mill=impulsive", "groups.fan=alone"], ["alone", "stationary", "impulsive", "impulsive"]),
+        (["groups.mill=Impulsive", "groups.fan=alone"], ["alone", "stationary", "impulsive", "impulsive"]),
         (["grouping=machine"], ["fan", "bandsaw", "valve", "mill"]),
         (["grouping=all"], ["all"] * 4),
     ],

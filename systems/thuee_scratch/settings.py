@@ -1,14 +1,16 @@
 """Settings of MobileAnoNet and WSP-NFCDEE. The report gives almost none, so all are ours unless marked."""
 
 from collections.abc import Sequence
-from typing import ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import Field, StringConstraints
 
 from firstshot.common.dataset import Recording, Unit
 from firstshot.common.errors import InputError
 from firstshot.common.method import Cost, Method, NetworkSettings, Settings, audio_seconds
 from firstshot.systems.thuee_scratch.man_labels import Heads
+
+GroupName = Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True, min_length=1)]
 
 # Section 3 of the report.
 REPORT_GROUPS = {
@@ -77,7 +79,7 @@ class NfcdeeSettings(Settings):
     learning_rate: float = Field(4e-3, gt=0)
     validations: int = Field(10, ge=1)
     grouping: Literal["report", "machine", "all"] = "report"
-    groups: dict[str, str] = Field(default_factory=dict)  # machine: group, to place a machine or move one
+    groups: dict[str, GroupName] = Field(default_factory=dict)  # machine: group, to place a machine or move one
 
     def step_count(self, clips: int) -> int:
         return min(self.steps, -(-self.max_epochs * clips // self.batch_size))
@@ -85,7 +87,7 @@ class NfcdeeSettings(Settings):
     def group_of(self, machine: str) -> str:
         if self.grouping != "report":
             return "all" if self.grouping == "all" else machine
-        listed = next((group for group, machines in REPORT_GROUPS.items() if machine in machines), machine)
+        listed = next((group for group, machines in REPORT_GROUPS.items() if machine in machines), machine.lower())
         return self.groups.get(machine, listed)
 
     def cost(self, training: Sequence[Unit], scored: Sequence[Unit]) -> Cost:
