@@ -73,7 +73,7 @@ def load_dataset(folders: Mapping[str, Path], split: Split, year: int | None = N
 
     first = next(iter(folders.values()))
     edition = identify(
-        [unit.train[0].clip for unit in units],
+        [unit.test[0].clip for unit in units],
         folders.keys(),
         split_by_domain=(first / "source_test").is_dir(),
         year=year,

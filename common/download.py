@@ -93,8 +93,9 @@ def _fetch(archive: Archive, edition: Edition, folder: Path, mirror: str | None,
             return _retrieve(addresses[0], archive, folder, verify)
         except requests.RequestException as error:
             status = error.response.status_code if error.response is not None else None
-            has_answered = status is not None or isinstance(error, requests.exceptions.ChunkedEncodingError)
-            if not has_answered:
+            # An error in the middle of the body, such as a stall, is the only kind without its request.
+            in_body = error.request is None and not isinstance(error, ValueError)
+            if status is None and not in_body:
                 raise UnreachableError(_ways_forward(server, archive, edition, folder)) from None
             if status == HTTPStatus.NOT_FOUND and len(addresses) > 1:
                 addresses.pop(0)

@@ -141,15 +141,18 @@ def identify(
     From 2023 on, formats and metric are the same, so a tie between those years changes no figure.
     """
     has_ids = any(clip.has_id for clip in clips)
-    possible = [edition for edition in EDITIONS.values() if (edition.task is Task.IDS) == has_ids]
+    has_domains = all(clip.domain for clip in clips)
+    several_sections = any(int(clip.section) > 0 for clip in clips)
+    allowed = {Task.IDS: has_ids, Task.KNOWN_DOMAIN: has_domains, Task.HIDDEN_DOMAIN: not has_ids}
     if year is not None:
-        if edition_of(year) not in possible:
-            example = next(clip.name for clip in clips if clip.has_id == has_ids)
+        if not allowed[edition_of(year).task]:
+            example = min(clips, key=lambda clip: (not clip.has_id, bool(clip.domain))).name
             raise UsageError(f"Names such as {example} are not those of {year}. Correct the year, or leave it out.")
         return EDITIONS[year]
-    if split_by_domain and not has_ids:
-        possible = [edition for edition in possible if edition.task is Task.KNOWN_DOMAIN]
-    several_sections = any(int(clip.section) > 0 for clip in clips)
+    # 2021 has a metric of its own, so a folder's name alone must not choose it.
+    allowed[Task.KNOWN_DOMAIN] &= split_by_domain or several_sections
+    allowed[Task.HIDDEN_DOMAIN] &= not (split_by_domain and has_domains)
+    possible = [edition for edition in EDITIONS.values() if allowed[edition.task]]
 
     def match(edition: Edition) -> tuple[bool, bool, int, int]:
         known = max(len(set(machines) & set(names)) for names in (edition.dev_machines, edition.eval_machines))

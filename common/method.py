@@ -66,3 +66,6 @@ class Method:
     presets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     one_core: bool = False  # its steps are too small to share out, so groups run side by side instead
     both_sets: bool = False  # it trains on the development and the additional set, whichever machines are scored
+
+    def preset(self, name: str) -> Settings:
+        return self.settings(**self.presets.get(name, {}))

@@ -36,6 +36,7 @@ class RunRecord(BaseModel):
     channel: int
     preset: str
     settings: dict[str, Any]
+    changed_settings: list[str]  # those that differ from the preset, as `--set` takes them
     seed: int
     false_alarm_rate: float
     versions: dict[str, str]

@@ -1,6 +1,7 @@
 """From `--data` and `--machines` to machine folders: found, unpacked from zips, or downloaded."""
 
 import logging
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from firstshot.common.archives import unpack, zips_in
 from firstshot.common.cache import cache_folder, digest
 from firstshot.common.editions import DEFAULT_YEAR, SPLITS, Split, edition_of, year_in
 from firstshot.common.errors import InputError, require_known
+from firstshot.common.files import write_text
 from firstshot.common.layout import DEFAULT_DATA, machine_folders, raw_folder, test_files, train_files
 
 logger = logging.getLogger(__name__)
@@ -20,10 +22,11 @@ def find_machines(data: Path | None, split: Split, year: int | None, machines: S
         raise InputError(f"{data} does not exist. Check the path given to --data.")
     folders, zips = machine_folders(data, split, year), zips_in(data, split)
     available = sorted(folders.keys() | zips.keys())
+    other: Split = "eval" if split == "dev" else "dev"
+    is_inside_other = any(f"{other}_data" in folder.absolute().parts[-3:-1] for folder in folders.values())
+    if is_inside_other or (not available and ((data / f"{other}_data").is_dir() or zips_in(data, other))):
+        raise InputError(f"{data} holds {other} data only. Run `{other}`, or give the {split} data.")
     if not available:
-        other: Split = "eval" if split == "dev" else "dev"
-        if (data / f"{other}_data").is_dir() or zips_in(data, other):
-            raise InputError(f"{data} holds {other} data only. Run `{other}`, or add the {split} data.")
         raise InputError(
             f"{data} holds no machines. Give --data a folder such as data/dcase2023t2, a folder of machine folders "
             "that each have train/ and test/, or the challenge's zips under their own names, such as dev_fan.zip."
@@ -75,12 +78,20 @@ def _official(split: Split, year: int, machines: Sequence[str]) -> dict[str, Pat
 
 def _unpacked(machine: str, zips: Sequence[Path]) -> Path:
     """Unpack into the cache, since the user's folder may be read-only."""
-    key = digest([(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in zips])
+
+    def key(paths: Sequence[Path]) -> str:
+        return digest([(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in paths])
+
+    # The test zips come out weeks later, and must leave the training clips, and so the trained networks, as they are.
+    training_key = key([path for path in zips if "_test" not in path.stem])
     year = year_in(reversed(zips[0].absolute().parts))
-    place = cache_folder() / "unpacked" / (f"dcase{year}t2-{key}" if year else key)
-    finished = place / "finished"
-    if not finished.exists():
+    folder = cache_folder() / "unpacked" / (f"dcase{year}t2-{training_key}" if year else training_key) / machine
+    record = folder / ".unpacked"
+    if not record.exists() or record.read_text() != key(zips):
+        record.unlink(missing_ok=True)
+        for tests in folder.glob("*test"):
+            shutil.rmtree(tests)
         for path in zips:
-            unpack(path, place / machine)
-        finished.touch()
-    return place / machine
+            unpack(path, folder)
+        write_text(record, key(zips))
+    return folder

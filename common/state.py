@@ -2,7 +2,9 @@
 
 import json
 import zlib
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -26,34 +28,32 @@ class State:
         start = f"{prefix}/"
         return {name.removeprefix(start): array for name, array in self.arrays.items() if name.startswith(start)}
 
+    @cached_property
+    def checksum(self) -> str:
+        checksum = zlib.crc32(json.dumps(self.notes).encode())
+        for name in sorted(self.arrays):
+            checksum = zlib.crc32(
+                np.require(self.arrays[name], requirements="C").data, zlib.crc32(name.encode(), checksum)
+            )
+        return str(checksum)
+
     def save(self, path: Path) -> None:
         arrays = {name: np.require(array, requirements="C") for name, array in self.arrays.items()}
-        notes = json.dumps(self.notes)
         with atomic(path) as partial:
             try:
-                save_file(arrays, partial, {"notes": notes, "checksum": _checksum(arrays, notes)})
+                save_file(arrays, partial, {"notes": json.dumps(self.notes), "checksum": self.checksum})
             except SafetensorError as error:
                 raise OSError(f"{path}: {error}") from error
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        try:
-            with safe_open(path, "numpy") as file:
-                metadata, names = file.metadata() or {}, file.keys()
-                arrays = {name: file.get_tensor(name) for name in names}
-            if metadata.get("checksum") == _checksum(arrays, metadata.get("notes", "")):
-                return cls(arrays, json.loads(metadata["notes"]))
-        except SafetensorError:
-            pass
+        with suppress(SafetensorError, ValueError), safe_open(path, "numpy") as file:
+            metadata, names = file.metadata() or {}, file.keys()
+            state = cls({name: file.get_tensor(name) for name in names}, json.loads(metadata.get("notes", "")))
+            if state.checksum == metadata.get("checksum"):
+                return state
         raise InputError(f"{path} is damaged. Make it again.")
 
 
 def grouped(prefix: str, arrays: Arrays) -> Arrays:
     return {f"{prefix}/{name}": array for name, array in arrays.items()}
-
-
-def _checksum(arrays: Arrays, notes: str) -> str:
-    checksum = zlib.crc32(notes.encode())
-    for name in sorted(arrays):
-        checksum = zlib.crc32(arrays[name].data, zlib.crc32(name.encode(), checksum))
-    return str(checksum)

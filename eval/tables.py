@@ -122,6 +122,7 @@ def _by_machine(results: Mapping[str, Result], task: Task) -> Table:
 
 def _caveats(results: Mapping[str, Result]) -> list[str]:
     affected: dict[str, list[str]] = {}
+    recipes = {(each.folder.record.preset, each.folder.record.seed) for each in results.values() if each.folder.record}
     for name, result in results.items():
         record = result.folder.record
         caveats = []
@@ -131,6 +132,10 @@ def _caveats(results: Mapping[str, Result]) -> list[str]:
             caveats.append(f"Not comparable with official results: {result.gap}")
         if record and record.preset == "tiny":
             caveats.append("The tiny preset shrinks every network, and is for trying the kit")
+        if record and len(recipes) > 1:
+            caveats.append(f"Preset {record.preset}, seed {record.seed}")
+        if record and record.changed_settings:
+            caveats.append(f"With {', '.join(record.changed_settings)}")
         for caveat in caveats:
             affected.setdefault(caveat, []).append(name)
     return [

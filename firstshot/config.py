@@ -33,9 +33,7 @@ class Config:
 def resolve_config(preset: str, file: Path | None = None, assignments: Sequence[str] = ()) -> Config:
     """Systems that share a training share their settings, under any of their names."""
     require_known("preset", [preset], PRESETS)
-    config = Config(
-        {method.name: method.settings(**method.presets.get(preset, {})) for method in METHODS}, dict(ENSEMBLES)
-    )
+    config = Config({method.name: method.preset(preset) for method in METHODS}, dict(ENSEMBLES))
     sources = {str(file): _from_file(file, config)} if file else {}
     for origin, changes in (sources | {"--set": _from_assignments(assignments)}).items():
         try:

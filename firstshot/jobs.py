@@ -81,7 +81,8 @@ class Job:
         training_share = 1 - self.cost.scoring / (self.core_seconds_left() or self.cost.scoring)
         trainer = self.system(context.part(0, training_share))
         network = self.cache.fetch("networks", self.network_key, lambda: trainer.train(self.training_data()))
-        self.cache.drop("checkpoints", self.network_key)
+        if self.cache.has("networks", self.network_key):  # on a full disk, the last checkpoint is the only copy
+            self.cache.drop("checkpoints", self.network_key)
         edges = np.linspace(training_share, 1, len(self.units) + 1).tolist()
         return [
             self._outcome(network, unit, context.part(*edges[index : index + 2]))
@@ -104,7 +105,8 @@ class Job:
             return State(arrays, {"detector": result.detector.notes, "parameters": parameters})
 
         def score() -> State:
-            fitted = self.cache.fetch("detectors", self._detector_key(unit), fit)
+            # A network that was lost and trained again may differ, and must not meet the old one's detector.
+            fitted = self.cache.fetch("detectors", digest(self._detector_key(unit), network.checksum), fit)
             detector = State(fitted.group("detector"), fitted.notes["detector"])
             scores = self.system(context.part(fitting_share, 1)).score(
                 network, detector, [each.audio for each in unit.test]

@@ -18,6 +18,7 @@ class Outcome:
     scores: Mapping[UnitKey, Scored]
     notes: Mapping[UnitKey, dict[str, Any]]
     settings: dict[str, Any]
+    changed_settings: list[str]
     training_data: list[str]
     models: dict[str, str]
     caveats: list[str]
@@ -25,8 +26,9 @@ class Outcome:
     parameters: dict[str, int]  # by method, so that an ensemble counts a shared network once
 
 
-def system_outcome(system: str, jobs: Sequence[Job], states: Sequence[Sequence[State]]) -> Outcome:
+def system_outcome(system: str, preset: str, jobs: Sequence[Job], states: Sequence[Sequence[State]]) -> Outcome:
     first = jobs[0]
+    settings, usual = first.settings.model_dump(), first.method.preset(preset).model_dump()
     by_unit = {
         (unit.machine, unit.section): state
         for job, own in zip(jobs, states, strict=True)
@@ -39,7 +41,10 @@ def system_outcome(system: str, jobs: Sequence[Job], states: Sequence[Sequence[S
             key: Scored(each.group("test")[system], each.group("calibration")[system]) for key, each in by_unit.items()
         },
         notes={key: each.notes["fit"] for key, each in by_unit.items()},
-        settings=first.settings.model_dump(),
+        settings=settings,
+        changed_settings=[
+            f"{first.method.name}.{key}={value}" for key, value in settings.items() if value != usual[key]
+        ],
         training_data=sorted({unit.machine for job in jobs for unit in job.training}),
         models=dict(first.models),
         caveats=first.settings.caveats + [TUNED_ON_TEST] * has_seen_labels,
@@ -65,6 +70,7 @@ def ensemble_outcome(ensemble: Ensemble, finished: Mapping[str, Outcome]) -> Out
             "weights": dict(ensemble.weights),
             "members": {name: finished[name].settings for name in ensemble.weights},
         },
+        changed_settings=sorted({change for member in members for change in member.changed_settings}),
         training_data=sorted({machine for member in members for machine in member.training_data}),
         models={name: revision for member in members for name, revision in member.models.items()},
         caveats=sorted({caveat for member in members for caveat in member.caveats}),

@@ -62,11 +62,20 @@ class Plan:
     def cores(self) -> int:
         return self.options.cores or joblib.cpu_count()
 
-    @cached_property
     def both_sets(self) -> list[Unit]:
+        """What shared networks learn from. A fault in it concerns them alone, and is only looked for once."""
+        if isinstance(self._both_sets, InputError):
+            raise self._both_sets
+        return self._both_sets
+
+    @cached_property
+    def _both_sets(self) -> list[Unit] | InputError:
         options = self.options
-        folders = training_folders(options.data, options.split, self.dataset.edition.year)
-        return load_training_units(folders, options.channel)
+        try:
+            folders = training_folders(options.data, options.split, self.dataset.edition.year)
+            return load_training_units(folders, options.channel)
+        except InputError as error:
+            return error
 
     @cached_property
     def labelled(self) -> tuple[Unit, ...]:
@@ -87,11 +96,11 @@ class Plan:
         seeds = ", ".join(map(str, self.options.seeds))
         lines = [
             f"{kind} {data.edition.year}, {data.split}: {', '.join(data.machines)}",
-            f"{train:,} training and {test:,} test clips; preset {self.options.preset}; seed {seeds}",
+            f"{train:,} training and {test:,} test clips; preset {self.options.preset}; seed {seeds}; into {self.out}",
         ]
         if any(step.method.both_sets for step in self.steps):
             lines.append(
-                f"Shared networks learn from {', '.join(dict.fromkeys(each.machine for each in self.both_sets))}"
+                f"Shared networks learn from {', '.join(dict.fromkeys(each.machine for each in self.both_sets()))}"
             )
         seconds: dict[str, float] = {}
         for step in self.steps:
@@ -114,6 +123,10 @@ def make_plan(options: Options) -> Plan:
     config = resolve_config(options.preset, options.config, options.assignments)
     known = [*SYSTEMS, *config.ensembles]
     require_known("system", options.systems, known)
+    if options.device in ("cuda", "mps"):
+        from firstshot.common.device import Compute  # loads torch
+
+        Compute.choose(options.device, "fp32")
     systems = _with_members(options.systems or known, config.ensembles)
     folders = find_machines(options.data, options.split, options.year, options.machines)
     dataset = load_dataset(folders, options.split, options.year, options.channel)
@@ -121,8 +134,8 @@ def make_plan(options: Options) -> Plan:
 
     for name, method in {SYSTEMS[system].name: SYSTEMS[system] for system in systems if system in SYSTEMS}.items():
         wanted = [system for system in systems if system in method.systems]
-        training = plan.both_sets if method.both_sets else dataset.units
         try:
+            training = plan.both_sets() if method.both_sets else dataset.units
             plan.steps += [
                 Step(wanted, seed, _jobs(plan, method, config.settings[name], training, seed))
                 for seed in dict.fromkeys(options.seeds)

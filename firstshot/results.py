@@ -1,5 +1,6 @@
 """A run's output folder. It deletes only what an earlier run wrote, and never mixes two runs' files."""
 
+import logging
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,8 @@ from firstshot.common.score_files import UnitScores, official_files, score_files
 from firstshot.jobs import versions
 from firstshot.outcomes import Outcome
 from firstshot.plan import Plan
+
+logger = logging.getLogger(__name__)
 
 
 def prepare_folders(plan: Plan) -> None:
@@ -29,6 +32,11 @@ def prepare_folders(plan: Plan) -> None:
             foreign = [path for path in score_files_in(folder) if path.name not in own] if folder.exists() else []
             if foreign:
                 raise InputError(f"{foreign[0]} was not written by firstshot. Move it, or give another --out.")
+        earlier = {
+            unit for folder, record in _records(out).items() if folder.name in plan.systems for unit in record.units
+        }
+        if dropped := sorted(earlier - {data.edition.unit_name(unit.machine, unit.section) for unit in data.units}):
+            logger.warning("This replaces results in %s that also cover %s; --out keeps both.", out, ", ".join(dropped))
 
 
 def current_folders(plan: Plan, seed: int) -> list[Path]:
@@ -68,6 +76,7 @@ def write_system(plan: Plan, seed: int, system: str, outcome: Outcome) -> None:
         channel=options.channel,
         preset=options.preset,
         settings=outcome.settings,
+        changed_settings=outcome.changed_settings,
         seed=seed,
         false_alarm_rate=options.false_alarm_rate,
         versions=versions(),

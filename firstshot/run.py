@@ -30,6 +30,7 @@ class Run:
     out: Path
     results: dict[int, list[Result]] = field(default_factory=dict)  # by seed; empty without ground truth
     tables: list[Table] = field(default_factory=list)
+    no_table: str = ""  # why there are no tables, if so
     packages: list[Package] = field(default_factory=list)
     failures: dict[str, str] = field(default_factory=dict)  # the reason, by system
     left_out: dict[str, str] = field(default_factory=dict)  # likewise, for systems that cannot run here
@@ -53,9 +54,13 @@ def run(options: Options) -> Run:
                 outcomes[name] = ensemble_outcome(ensemble, outcomes)
         for name in outcomes.keys() - earlier:
             write_system(plan, step.seed, name, outcomes[name])
-        _refresh_tables(plan, step.seed, state, fresh=outcomes.keys() - earlier)
-    if not plan.has_truth:
-        logger.info("%s", _no_table(plan))
+        try:
+            _refresh_tables(plan, step.seed, state, fresh=outcomes.keys() - earlier)
+        except InputError as error:  # the scores are sound, even if the test set allows no metric
+            state.no_table = f"No table. {error}"
+            write_text(plan.folder(step.seed) / TABLE_FILE, f"{state.no_table}\n")
+    if state.no_table:
+        logger.info("%s", state.no_table)
     _package(plan, state)
     return state
 
@@ -72,7 +77,7 @@ def _run_step(plan: Plan, step: Step, state: Run) -> dict[str, Outcome]:
         reason = f"{traceback.format_exception_only(error)[0].splitlines()[0]} (the traceback is in {log})"
     else:
         logger.info("Finished %s, seed %d, in %.1f s", step.method.name, step.seed, time.monotonic() - started)
-        return {system: system_outcome(system, step.jobs, states) for system in step.systems}
+        return {system: system_outcome(system, plan.options.preset, step.jobs, states) for system in step.systems}
     logger.error("%s failed; the reason follows at the end", step.method.name)
     state.failures |= dict.fromkeys(step.systems, reason)
     for name, ensemble in plan.ensembles.items():
@@ -83,14 +88,16 @@ def _run_step(plan: Plan, step: Step, state: Run) -> dict[str, Outcome]:
 
 def _refresh_tables(plan: Plan, seed: int, state: Run, fresh: set[str]) -> None:
     if not plan.has_truth:
-        write_text(plan.folder(seed) / TABLE_FILE, f"{_no_table(plan)}\n")  # an earlier table would be of other scores
-        return
+        raise InputError(f"The clip names carry no labels. {where_published(plan.dataset.edition)}")
     known = {each.folder.path: each for each in state.results.get(seed, []) if each.folder.name not in fresh}
     state.results[seed] = [
         known.get(folder) or evaluate(read_folder(folder), plan.options.ground_truth)
         for folder in current_folders(plan, seed)
         if folder.name not in state.failures | state.left_out
     ]
+    for result in state.results[seed]:
+        if result.folder.name in fresh:
+            logger.info("  %s: %.1f", result.folder.marked(result.folder.name), 100 * result.ranking_score())
     first_seed = plan.options.seeds[0]
     state.tables = result_tables(state.results.get(first_seed, []))
     if sum(map(bool, state.results.values())) > 1:
@@ -99,15 +106,12 @@ def _refresh_tables(plan: Plan, seed: int, state: Run, fresh: set[str]) -> None:
         write_text(plan.folder(each) / TABLE_FILE, "\n".join(table.markdown() for table in tables))
 
 
-def _no_table(plan: Plan) -> str:
-    return f"No table, since the clip names carry no labels. {where_published(plan.dataset.edition)}"
-
-
 def _package(plan: Plan, state: Run) -> None:
     """A draft of each entry whose systems all ran, or else of the first systems, in the order named."""
-    if plan.options.split == "dev" or any(
-        is_labelled([each.clip for each in unit.test]) for unit in plan.dataset.units
-    ):
+    if plan.options.split == "dev":
+        return
+    if any(is_labelled([each.clip for each in unit.test]) for unit in plan.dataset.units):
+        logger.info("No zip, since a submission lists clips by their anonymous names, and these carry labels.")
         return
     finished = [system for system in plan.systems if system not in state.failures | state.left_out]
     entries = {name: list(systems) for name, systems in ENTRIES.items() if set(systems) <= set(finished)}

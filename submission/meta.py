@@ -50,9 +50,10 @@ def meta_yaml(label: str, team: Team, folder: ScoreFolder, development: Result |
 
 
 def _abbreviation(name: str) -> str:
-    """Keeps the end of a long name, which is where the systems of one entry differ."""
-    letters = name.replace("_", "")
-    return letters if len(letters) <= MAX_ABBREVIATION else letters[: MAX_ABBREVIATION - 2] + letters[-2:]
+    """A long name loses its first word and its middle, since the rest is where the systems of one entry differ."""
+    words = name.split("_")
+    letters = "".join(words if len("".join(words)) <= MAX_ABBREVIATION else words[1:] or words)
+    return letters if len(letters) <= MAX_ABBREVIATION else letters[: MAX_ABBREVIATION - 4] + letters[-4:]
 
 
 def _external(folder: ScoreFolder) -> list[dict[str, str | None]]:

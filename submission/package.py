@@ -104,7 +104,7 @@ def _development_result(folder: ScoreFolder) -> Result | None:
     sibling = folder.path.resolve().parents[1] / "dev" / folder.name if len(folder.path.resolve().parents) > 1 else None
     if folder.record is None or sibling is None or (record := read_record(sibling)) is None:
         return None
-    same = {"system", "year", "generated", "settings", "models", "seed", "channel", "complete"}
+    same = {"system", "year", "generated", "settings", "models", "caveats", "seed", "channel", "complete"}
     if record.model_dump(include=same) != folder.record.model_dump(include=same):
         return None
     development = read_folder(sibling)

@@ -45,7 +45,8 @@ def test_evaluation_machines_tell_the_year(year):
 def test_names_tell_the_older_years_and_outrank_a_misleading_folder():
     assert year_of("id_01_00000001", ["fan"], hint=2023) == 2020
     assert year_of("section_03_source_test_0001", ["fan"], split_by_domain=True) == 2021
-    assert year_of("section_03_0001", ["fan"]) == 2022
+    assert year_of("section_03_0001", ["fan"], hint=2021) == 2022
+    assert year_of("section_00_source_test_normal_0001", ["fan"], hint=2021) == 2023
     assert year_of("section_00_0001", ["fan"], hint=2025) == 2025
     assert year_of("section_00_0001", ["my machine"]) == 2023
 
@@ -53,3 +54,5 @@ def test_names_tell_the_older_years_and_outrank_a_misleading_folder():
 def test_a_year_that_contradicts_the_names_is_refused():
     with pytest.raises(UsageError, match="not those of 2023"):
         year_of("id_01_00000001", ["fan"], year=2023)
+    with pytest.raises(UsageError, match="not those of 2021"):
+        year_of("section_00_0001", ["fan"], year=2021)

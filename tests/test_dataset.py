@@ -70,8 +70,9 @@ def test_a_mistyped_machine_gets_the_nearest_name(edition):
 
 def test_the_other_split_is_not_substituted(own_edition):
     shutil.rmtree(own_edition / "dev_data")
-    with pytest.raises(InputError, match="eval data only"):
-        load(own_edition)
+    for below in (".", "eval_data", "eval_data/raw/GenBlower"):
+        with pytest.raises(InputError, match="eval data only"):
+            load(own_edition / below)
 
 
 def test_one_seed_generates_the_same_bytes_and_another_does_not(tmp_path):

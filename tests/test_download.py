@@ -6,8 +6,10 @@ from pathlib import Path
 import pytest
 
 from firstshot.common import archives, download
+from firstshot.common.dataset import load_training_units
 from firstshot.common.editions import EDITIONS
 from firstshot.common.errors import InputError
+from firstshot.common.sources import training_folders
 
 FAN = "/records/7882613/files/dev_fan.zip"
 RAW = Path("data/dcase2023t2/dev_data/raw")
@@ -121,9 +123,12 @@ def test_offline_it_takes_the_users_zips_and_keeps_them(cli, fan_zip, caplog):
 
 def test_data_may_be_a_folder_of_zips_which_stays_as_it_is(cli, edition):
     Path("zips").mkdir()
+    fingerprints = []
     for part in ("train", "test"):
         content = machine_zip(edition / "eval_data/raw/GenBlower", "shaker", part)
         Path(f"zips/eval_data_shaker_{part}.zip").write_bytes(content)
+        fingerprints.append(load_training_units(training_folders(Path("zips"), "dev", 2023))[0].train_digest)
+    assert fingerprints[0] == fingerprints[1]  # the later test zip does not make networks train again
     assert cli("run", "eval", "--data", "zips", "--systems", "gisp_max_gmm").status == 0
     assert Path("results/2023/eval/gisp_max_gmm/decision_result_shaker_section_00_test.csv").exists()
     assert len(list(Path("zips").iterdir())) == 2

@@ -97,5 +97,5 @@ def test_a_single_machine_works_unless_it_is_a_single_class(cli, edition, has_at
         for path in list(machine.glob("*/*.wav")):
             path.rename(path.with_name(path.name.split("_spd")[0] + "_noAttribute.wav"))
     outcome = cli("run", "dev", "--data", "alone", *TINY, "--systems", "thuee_man,thuee_nfcdee,thuee_wavlm")
-    assert outcome.err.count("A classifier needs two classes") == (0 if has_attributes else 2)
+    assert outcome.err.partition("Error:")[2].count("A classifier needs two classes") == (0 if has_attributes else 2)
     assert len(list(Path("out").glob("*/run.json"))) == (3 if has_attributes else 1)

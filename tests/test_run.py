@@ -240,3 +240,37 @@ def test_a_system_that_gives_nan_fails_and_the_others_finish(cli, edition, monke
     assert "Traceback" not in outcome.err
     assert not Path("out/gisp_max_gmm").exists()
     assert len(read_numbers(Path("out/ae_mse/anomaly_score_GenFan_section_00_test.csv"))) == 12
+
+
+def test_a_test_set_without_anomalies_gets_scores_and_no_table(own_edition):
+    for path in own_edition.glob("dev_data/raw/GenPump/test/*anomaly*"):
+        path.unlink()
+    finished = quick_run(own_edition)
+    assert "is undefined" in finished.no_table
+    assert len(csv_bytes("out")) == 4 * len(BASIC)
+
+
+def test_the_table_says_where_its_rows_were_made_differently(edition):
+    quick_run(edition, systems=["ae_mse"])
+    notes = quick_run(edition, systems=GMM, seeds=[3]).tables[0].notes
+    assert {"Preset tiny, seed 3 (gisp_max_gmm).", "With ae.epochs=2 (ae_mse)."} <= set(notes)
+
+
+def test_a_fault_in_the_other_set_stops_only_the_shared_networks(own_edition):
+    bad = next(own_edition.glob("eval_data/raw/*/train/*.wav"))
+    bad.write_bytes(b"")
+    finished = quick_run(own_edition, systems=[*GMM, "thuee_man"])
+    assert str(bad) in finished.failures["thuee_man"]
+    assert [result.folder.name for result in finished.results[0]] == GMM
+
+
+def test_a_network_that_was_trained_again_gets_a_new_detector(edition, monkeypatch):
+    def threshold():
+        quick_run(edition, systems=["ae_mse"], machines=["GenFan"])
+        return read_record(Path("out/ae_mse")).units["GenFan_section_00"].threshold
+
+    before = threshold()
+    for kind in ("networks", "scores"):
+        shutil.rmtree(Path("cache", kind))
+    monkeypatch.setattr("firstshot.systems.baseline_ae.system.seed_for", lambda *parts: 1)  # as a GPU would differ
+    assert threshold() != before
