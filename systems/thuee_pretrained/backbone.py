@@ -8,6 +8,7 @@ import torch
 from transformers import AutoConfig, AutoModel, PreTrainedModel, Wav2Vec2FeatureExtractor
 from transformers.utils import logging as transformers_logging
 
+from firstshot.common.cache import seed_for
 from firstshot.common.errors import InputError, require_known
 from firstshot.common.pretrained import locate
 from firstshot.systems.thuee_pretrained.settings import ARCHITECTURES, UNTRAINED, EncoderSettings
@@ -36,6 +37,8 @@ def tiny_backbone(architecture: str) -> Backbone:
 
 def load_backbone(settings: EncoderSettings) -> Backbone:
     if not settings.is_pretrained:
+        # Wav2Vec 2.0 and UniSpeech differ only in their pretraining, and with one seed would be one system.
+        torch.manual_seed(seed_for(torch.initial_seed(), settings.model))
         return tiny_backbone(settings.model.removeprefix(UNTRAINED))
     folder = locate(settings.model).fetch()
     with _loading(settings.model):

@@ -70,7 +70,7 @@ class EncoderSettings(NetworkSettings):
 
     def cost(self, training: Sequence[Unit], scored: Sequence[Unit]) -> Cost:
         # For each second of audio. An uncut model is taken to be a large one.
-        convolutions, transformer = (0.025, 0.004 * self.layers or 0.15) if self.is_pretrained else (2e-4, 2e-4)
+        convolutions, transformer = (0.035, 0.003 * self.layers or 0.13) if self.is_pretrained else (2e-4, 2e-4)
         step = convolutions * (1 if self.freeze_convolutions else 3) + 3 * transformer
         trained_seconds = self.steps * self.batch_size * self.accumulation * self.segment_seconds
         return Cost(1.5 * step * trained_seconds, (convolutions + transformer) * audio_seconds(scored))

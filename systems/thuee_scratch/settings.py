@@ -21,7 +21,17 @@ REPORT_GROUPS = {
 }
 
 
-class ManSettings(NetworkSettings):
+class Budget(Settings):
+    steps: int = Field(20_000, ge=1)
+    max_epochs: int  # ends the training of a small set sooner; an epoch is one piece of each clip
+    batch_size: int = Field(64, ge=2)
+    validations: int = Field(10, ge=1)
+
+    def step_count(self, clips: int) -> int:
+        return min(self.steps, -(-self.max_epochs * clips // self.batch_size))
+
+
+class ManSettings(Budget, NetworkSettings):
     detector_fields: ClassVar[set[str]] = {"neighbours"}
 
     sample_rate: int = Field(16_000, ge=8_000, le=192_000)
@@ -31,19 +41,13 @@ class ManSettings(NetworkSettings):
     width: int = Field(64, ge=2, le=512)  # channels of the first convolution; MobileFaceNet's
     embedding_size: int = Field(128, ge=2, le=4096)
     centre_weight: float = Field(0.01, ge=0)  # lambda in equation 2
-    steps: int = Field(20_000, ge=1)
-    max_epochs: int = Field(300, ge=1)  # ends the training of a small set sooner; an epoch is one segment a clip
-    batch_size: int = Field(64, ge=2)
+    max_epochs: int = Field(300, ge=1)
     learning_rate: float = Field(1e-3, gt=0)
-    validations: int = Field(10, ge=1)
     neighbours: int = Field(2, ge=1)  # section 4.2's
 
     @property
     def segment_length(self) -> int:
         return self.fft_size + (self.frames - 1) * self.hop
-
-    def step_count(self, clips: int) -> int:
-        return min(self.steps, -(-self.max_epochs * clips // self.batch_size))
 
     def group_of(self, machine: str) -> str:
         return "all"
@@ -58,13 +62,13 @@ class ManSettings(NetworkSettings):
         return {}
 
     def cost(self, training: Sequence[Unit], scored: Sequence[Unit]) -> Cost:
-        per_segment = 6e-7 * self.fft_size / 2 * self.frames * self.width / 64
+        per_segment = 4e-7 * self.fft_size / 2 * self.frames * self.width / 64
         steps = self.step_count(sum(len(unit.train) for unit in training))
         segments = audio_seconds(scored) * self.sample_rate / self.segment_length
-        return Cost(4 * per_segment * steps * self.batch_size, per_segment * segments)
+        return Cost(6 * per_segment * steps * self.batch_size, per_segment * segments)
 
 
-class NfcdeeSettings(Settings):
+class NfcdeeSettings(Budget):
     sample_rate: int = Field(16_000, ge=8_000, le=192_000)
     fft_size: int = Field(8192, ge=64, le=65_536)
     hop: int = Field(512, ge=16)
@@ -73,16 +77,10 @@ class NfcdeeSettings(Settings):
     bins: int = Field(16, ge=2, le=128)
     transforms: int = Field(1, ge=1, le=32)
     width: int = Field(64, ge=1, le=4096)
-    steps: int = Field(20_000, ge=1)
-    max_epochs: int = Field(100, ge=1)  # ends the training of a small set sooner; an epoch is one window a clip
-    batch_size: int = Field(64, ge=8)
+    max_epochs: int = Field(100, ge=1)
     learning_rate: float = Field(4e-3, gt=0)
-    validations: int = Field(10, ge=1)
     grouping: Literal["report", "machine", "all"] = "report"
     groups: dict[str, GroupName] = Field(default_factory=dict)  # machine: group, to place a machine or move one
-
-    def step_count(self, clips: int) -> int:
-        return min(self.steps, -(-self.max_epochs * clips // self.batch_size))
 
     def group_of(self, machine: str) -> str:
         if self.grouping != "report":
@@ -91,10 +89,10 @@ class NfcdeeSettings(Settings):
         return self.groups.get(machine, listed)
 
     def cost(self, training: Sequence[Unit], scored: Sequence[Unit]) -> Cost:
-        per_second = 4e-7 * self.fft_size * 512 / self.hop
+        per_second = 2.5e-7 * self.fft_size * 512 / self.hop
         steps = self.step_count(sum(len(unit.train) for unit in training))
         return Cost(
-            0.05 * steps * self.transforms + per_second * audio_seconds(training),
+            0.03 * steps * self.transforms + per_second * audio_seconds(training),
             per_second * audio_seconds(scored) / 3,
         )
 
