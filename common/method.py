@@ -50,6 +50,15 @@ class Settings(BaseModel):
         return []
 
 
+class SharedSettings(Settings):
+    """For a network that learns from every machine of its group, whichever of them are scored."""
+
+    training_sets: Literal["both", "own"] = "both"  # development and additional together, or only the set being run
+
+    def group_of(self, machine: str) -> str:
+        return "all"
+
+
 class NetworkSettings(Settings):
     precision: Precision = "auto"  # ours: bf16 where the hardware gains from it
 
@@ -65,7 +74,6 @@ class Method:
     description: Mapping[str, str]  # for `system.description` in a submission's meta.yaml
     presets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     one_core: bool = False  # its steps are too small to share out, so groups run side by side instead
-    both_sets: bool = False  # it trains on the development and the additional set, whichever machines are scored
 
     def preset(self, name: str) -> Settings:
         return self.settings(**self.presets.get(name, {}))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from firstshot.common.archives import unpack, zips_in
 from firstshot.common.cache import cache_folder, digest
-from firstshot.common.editions import DEFAULT_YEAR, SPLITS, Split, edition_of, year_in
+from firstshot.common.editions import DEFAULT_YEAR, Split, edition_of, year_in
 from firstshot.common.errors import InputError, require_known
 from firstshot.common.files import write_text
 from firstshot.common.layout import DEFAULT_DATA, machine_folders, raw_folder, test_files, train_files
@@ -35,12 +35,11 @@ def find_machines(data: Path | None, split: Split, year: int | None, machines: S
     return {name: folders.get(name) or _unpacked(name, zips[name]) for name in machines or available}
 
 
-def training_folders(data: Path | None, split: Split, year: int) -> list[tuple[str, Path]]:
-    """Every machine of the development and the additional training set that there is, those of `split` first."""
-    splits = sorted(SPLITS, key=lambda each: each != split)
+def training_folders(data: Path | None, splits: Sequence[Split], year: int) -> list[tuple[str, Path]]:
+    """Every machine that there is in the training sets of `splits`, in that order."""
     if data is None:
         data = DEFAULT_DATA / edition_of(year).folder
-        _download_training_sets(data, year)
+        _download_training_sets(data, splits, year)
     found = []
     for each in splits:
         folders, zips = machine_folders(data, each, year), zips_in(data, each)
@@ -48,11 +47,11 @@ def training_folders(data: Path | None, split: Split, year: int) -> list[tuple[s
     return found
 
 
-def _download_training_sets(folder: Path, year: int) -> None:
+def _download_training_sets(folder: Path, splits: Sequence[Split], year: int) -> None:
     from firstshot.common.download import UnreachableError, download
 
     try:
-        for split in SPLITS:
+        for split in splits:
             download(edition_of(year), split, folder, training_only=True)
     except UnreachableError:
         logger.warning("Shared networks train on what is in %s, since the rest cannot be downloaded now.", folder)

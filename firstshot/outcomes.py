@@ -34,6 +34,7 @@ def system_outcome(system: str, preset: str, jobs: Sequence[Job], states: Sequen
         for job, own in zip(jobs, states, strict=True)
         for unit, state in zip(job.units, own, strict=True)
     }
+    rate = settings.get("sample_rate") or states[0][0].notes["fit"].get("sample_rate")
     has_seen_labels = any((unit.machine, unit.section) in by_unit for unit in first.labelled)
     return Outcome(
         summary=first.method.systems[system],
@@ -48,7 +49,7 @@ def system_outcome(system: str, preset: str, jobs: Sequence[Job], states: Sequen
         training_data=sorted({unit.machine for job in jobs for unit in job.training}),
         models=dict(first.models),
         caveats=first.settings.caveats + [TUNED_ON_TEST] * has_seen_labels,
-        description=dict(first.method.description),
+        description={**({"input_sampling_rate": f"{rate / 1000:g}kHz"} if rate else {}), **first.method.description},
         parameters={first.method.name: max(each.notes["parameters"][system] for each in by_unit.values())},
     )
 

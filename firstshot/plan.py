@@ -9,10 +9,11 @@ import joblib
 
 from firstshot.common.cache import Cache
 from firstshot.common.dataset import Dataset, Unit, load_dataset, load_training_units
+from firstshot.common.editions import SPLITS
 from firstshot.common.errors import InputError, require_known
 from firstshot.common.fusion import Ensemble
 from firstshot.common.ground_truth import is_labelled, truth_of
-from firstshot.common.method import Method, Settings
+from firstshot.common.method import Method, Settings, SharedSettings
 from firstshot.common.sources import find_machines, training_folders
 from firstshot.config import resolve_config
 from firstshot.jobs import Job
@@ -50,6 +51,7 @@ class Plan:
     steps: list[Step] = field(default_factory=list)
     ensembles: dict[str, Ensemble] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)  # the reason, by system
+    _shared: dict[str, list[Unit] | InputError] = field(default_factory=dict)
 
     @property
     def out(self) -> Path:
@@ -62,20 +64,21 @@ class Plan:
     def cores(self) -> int:
         return self.options.cores or joblib.cpu_count()
 
-    def both_sets(self) -> list[Unit]:
-        """What shared networks learn from. A fault in it concerns them alone, and is only looked for once."""
-        if isinstance(self._both_sets, InputError):
-            raise self._both_sets
-        return self._both_sets
-
-    @cached_property
-    def _both_sets(self) -> list[Unit] | InputError:
-        options = self.options
-        try:
-            folders = training_folders(options.data, options.split, self.dataset.edition.year)
-            return load_training_units(folders, options.channel)
-        except InputError as error:
-            return error
+    def training_units(self, settings: Settings) -> Sequence[Unit]:
+        """What a method learns from. A fault in a shared set concerns its users alone, and is looked for once."""
+        if not isinstance(settings, SharedSettings):
+            return self.dataset.units
+        options, sets = self.options, settings.training_sets
+        if sets not in self._shared:
+            splits = [options.split, *(each for each in SPLITS if each != options.split and sets == "both")]
+            try:
+                folders = training_folders(options.data, splits, self.dataset.edition.year)
+                self._shared[sets] = load_training_units(folders, options.channel)
+            except InputError as error:
+                self._shared[sets] = error
+        if isinstance(units := self._shared[sets], InputError):
+            raise units
+        return units
 
     @cached_property
     def labelled(self) -> tuple[Unit, ...]:
@@ -98,10 +101,9 @@ class Plan:
             f"{kind} {data.edition.year}, {data.split}: {', '.join(data.machines)}",
             f"{train:,} training and {test:,} test clips; preset {self.options.preset}; seed {seeds}; into {self.out}",
         ]
-        if any(step.method.both_sets for step in self.steps):
-            lines.append(
-                f"Shared networks learn from {', '.join(dict.fromkeys(each.machine for each in self.both_sets()))}"
-            )
+        shared = (units for units in self._shared.values() if isinstance(units, list))
+        if machines := sorted({unit.machine for units in shared for unit in units}):
+            lines.append(f"Shared networks learn from {', '.join(machines)}")
         seconds: dict[str, float] = {}
         for step in self.steps:
             names = ", ".join(step.systems)
@@ -135,9 +137,8 @@ def make_plan(options: Options) -> Plan:
     for name, method in {SYSTEMS[system].name: SYSTEMS[system] for system in systems if system in SYSTEMS}.items():
         wanted = [system for system in systems if system in method.systems]
         try:
-            training = plan.both_sets() if method.both_sets else dataset.units
             plan.steps += [
-                Step(wanted, seed, _jobs(plan, method, config.settings[name], training, seed))
+                Step(wanted, seed, _jobs(plan, method, config.settings[name], seed))
                 for seed in dict.fromkeys(options.seeds)
             ]
         except InputError as error:
@@ -170,10 +171,11 @@ def _check_truth(dataset: Dataset, folders: Mapping[str, Path], ground_truth: Pa
     return True
 
 
-def _jobs(plan: Plan, method: Method, settings: Settings, training: Sequence[Unit], seed: int) -> list[Job]:
+def _jobs(plan: Plan, method: Method, settings: Settings, seed: int) -> list[Job]:
     def members(units: Sequence[Unit], group: str) -> tuple[Unit, ...]:
         return tuple(unit for unit in units if settings.group_of(unit.machine) == group)
 
+    training = plan.training_units(settings)
     labelled = plan.labelled if settings.wants_labels else ()
     jobs = []
     for group in dict.fromkeys(map(settings.group_of, plan.dataset.machines)):

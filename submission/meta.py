@@ -82,13 +82,12 @@ def _description(folder: ScoreFolder) -> dict[str, Any]:
     record = folder.record
     if record is None:
         return {}
-    rate = {"input_sampling_rate": f"{hertz / 1000:g}kHz"} if (hertz := record.settings.get("sample_rate")) else {}
     threshold = f"threshold for {100 * record.false_alarm_rate:g}% false alarms on unseen normal training clips"
     members = (
         {"ensemble_method_subsystem_count": len(record.settings["weights"])} if "weights" in record.settings else {}
     )
     external = {"external_data_usage": "pre-trained model"} if record.models else {}
-    return {**rate, "decision_making": threshold, **members, **external, **record.description}
+    return {"decision_making": threshold, **members, **external, **record.description}
 
 
 def _results(result: Result) -> dict[str, dict[str, float]]:

@@ -127,7 +127,7 @@ def test_data_may_be_a_folder_of_zips_which_stays_as_it_is(cli, edition):
     for part in ("train", "test"):
         content = machine_zip(edition / "eval_data/raw/GenBlower", "shaker", part)
         Path(f"zips/eval_data_shaker_{part}.zip").write_bytes(content)
-        fingerprints.append(load_training_units(training_folders(Path("zips"), "dev", 2023))[0].train_digest)
+        fingerprints.append(load_training_units(training_folders(Path("zips"), ["eval"], 2023))[0].train_digest)
     assert fingerprints[0] == fingerprints[1]  # the later test zip does not make networks train again
     assert cli("run", "eval", "--data", "zips", "--systems", "gisp_max_gmm").status == 0
     assert Path("results/2023/eval/gisp_max_gmm/decision_result_shaker_section_00_test.csv").exists()

@@ -40,9 +40,16 @@ def test_eval_ends_in_the_thuee_entry(cli, edition):
     assert [meta["submission"]["name"].split(":")[0] for meta in metas] == list(ENSEMBLES)
     assert ["not pretrained" in meta["submission"]["name"] for meta in metas] == [False, True, True, True]
     assert [meta["system"]["description"]["ensemble_method_subsystem_count"] for meta in metas] == [2, 6, 6, 6]
+    assert metas[3]["system"]["description"]["input_sampling_rate"] == "16kHz"
     members = sum(read_record(Path("out", name)).parameters for name in ENSEMBLES["thuee_ensemble3"].weights)
     assert metas[2]["system"]["complexity"]["total_parameters"] == members
     assert read_record(Path("out/thuee_man")).training_data == ["GenBlower", "GenCompressor", "GenFan", "GenPump"]
+
+
+def test_a_shared_network_can_keep_to_the_set_being_run(cli, edition):
+    options = ["--systems", "thuee_man", "--machines", "GenFan", "--set", "thuee_man.training_sets=own"]
+    assert cli("run", "dev", "--data", edition, *TINY, *options).status == 0
+    assert read_record(Path("out/thuee_man")).training_data == ["GenFan", "GenPump"]
 
 
 def test_a_users_own_ensemble_with_weights(cli, edition):

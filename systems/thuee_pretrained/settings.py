@@ -7,7 +7,7 @@ from pydantic import Field
 
 from firstshot.common.dataset import Recording, Unit
 from firstshot.common.errors import InputError
-from firstshot.common.method import Cost, Method, NetworkSettings, audio_seconds
+from firstshot.common.method import Cost, Method, NetworkSettings, SharedSettings, audio_seconds
 from firstshot.common.pretrained import locate
 
 UNTRAINED = "untrained:"  # before an architecture's name: a very small one with random weights
@@ -19,7 +19,7 @@ def class_of(recording: Recording) -> tuple[str, str, str]:
     return recording.machine, recording.clip.section, recording.clip.attributes or ""
 
 
-class EncoderSettings(NetworkSettings):
+class EncoderSettings(SharedSettings, NetworkSettings):
     detector_fields: ClassVar[set[str]] = {"neighbours"}
 
     model: str = Field(min_length=1)  # a hub name or a local folder
@@ -53,9 +53,6 @@ class EncoderSettings(NetworkSettings):
     @property
     def caveats(self) -> list[str]:
         return [] if self.is_pretrained else ["not pretrained"]
-
-    def group_of(self, machine: str) -> str:
-        return "all"
 
     def check(self, fitted: Sequence[Recording]) -> dict[str, str]:
         if len(set(map(class_of, fitted))) == 1:
@@ -121,7 +118,6 @@ def _encoder(architecture: str, title: str, large: str, base: str) -> Method:
                 "precision": "fp32",
             },
         },
-        both_sets=True,
     )
 
 

@@ -34,7 +34,9 @@ class EncoderSystem(System[EncoderSettings]):
         arrays = grouped("encoder", to_arrays(encoder.state_dict())) | grouped(
             "aggregator", to_arrays(aggregator.state_dict())
         )
-        return State(arrays, {"_backbone": describe(backbone), **tuning.compute.notes, **log})
+        return State(
+            arrays, {"_backbone": describe(backbone), "sample_rate": encoder.rate, **tuning.compute.notes, **log}
+        )
 
     def fit(self, network: State, recordings: Sequence[Recording], held_out: np.ndarray) -> Fit:
         memories, is_target = self._embed(network, [each.audio for each in recordings]), target_mask(recordings)

@@ -7,7 +7,7 @@ from pydantic import Field, StringConstraints
 
 from firstshot.common.dataset import Recording, Unit
 from firstshot.common.errors import InputError
-from firstshot.common.method import Cost, Method, NetworkSettings, Settings, audio_seconds
+from firstshot.common.method import Cost, Method, NetworkSettings, SharedSettings, audio_seconds
 from firstshot.systems.thuee_scratch.man_labels import Heads
 
 GroupName = Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True, min_length=1)]
@@ -21,7 +21,7 @@ REPORT_GROUPS = {
 }
 
 
-class Budget(Settings):
+class Budget(SharedSettings):
     steps: int = Field(20_000, ge=1)
     max_epochs: int  # ends the training of a small set sooner; an epoch is one piece of each clip
     batch_size: int = Field(64, ge=2)
@@ -48,9 +48,6 @@ class ManSettings(Budget, NetworkSettings):
     @property
     def segment_length(self) -> int:
         return self.fft_size + (self.frames - 1) * self.hop
-
-    def group_of(self, machine: str) -> str:
-        return "all"
 
     def check(self, fitted: Sequence[Recording]) -> dict[str, str]:
         heads = Heads.of(fitted)
@@ -122,7 +119,6 @@ MAN = Method(
             "validations": 1,
         },
     },
-    both_sets=True,
 )
 
 NFCDEE = Method(
@@ -149,5 +145,4 @@ NFCDEE = Method(
         },
     },
     one_core=True,
-    both_sets=True,
 )
