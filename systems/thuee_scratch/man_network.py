@@ -1,4 +1,4 @@
-"""MobileFaceNet on the STFT spectrogram, and the loss of equations 1 to 3."""
+"""MobileFaceNet on the magnitude spectrogram, and the loss of equations 1 to 3."""
 
 import torch
 from torch import nn
@@ -11,7 +11,6 @@ from firstshot.systems.thuee_scratch.prelu import PReLU
 from firstshot.systems.thuee_scratch.settings import ManSettings
 
 EXPANSIONS = (2, 4, 4)  # of three stages, each of two bottlenecks
-POWER_FLOOR = 1e-10
 
 
 def _block(
@@ -39,8 +38,8 @@ class MobileFaceNet(nn.Module):
         super().__init__()
         width, bins = settings.width, settings.fft_size // 2 + 1
         transforms = torch_audio.load().transforms
-        self.spectrogram = transforms.Spectrogram(settings.fft_size, hop_length=settings.hop, center=False)
-        self.input_norm = nn.BatchNorm1d(bins)
+        self.spectrogram = transforms.Spectrogram(settings.fft_size, hop_length=settings.hop, power=1, center=False)
+        self.input_norm = nn.BatchNorm1d(bins, eps=1e-9)  # the usual 1e-5 exceeds the variance of a quiet bin
         layers: list[nn.Module] = [_block(1, width, 3, 2), _block(width, width, 3, groups=width)]
         for stage, expansion in enumerate(EXPANSIONS):
             inputs = 2 * width if stage else width
@@ -57,7 +56,7 @@ class MobileFaceNet(nn.Module):
 
     def forward(self, segments: torch.Tensor, compute: Compute) -> torch.Tensor:
         """(segments, samples) to (segments, embedding). Only the convolutions run in bf16."""
-        levels = self.input_norm(self.spectrogram(segments).clamp_min(POWER_FLOOR).log())
+        levels = self.input_norm(self.spectrogram(segments))
         images = levels.transpose(1, 2).contiguous()[..., None].permute(0, 3, 1, 2)  # channels last, as CPUs prefer
         with compute.autocast():
             maps = self.body(images)
