@@ -66,9 +66,10 @@ class Job:
         return TrainingData(list(compress(recordings, ~unseen)), list(compress(recordings, unseen)), self.labelled)
 
     def core_seconds_left(self) -> float:
-        if self.cached_outcomes():
-            return 0
-        return self.cost.scoring + (0 if self.cache.has("networks", self.network_key) else self.cost.training)
+        return 0 if self.cached_outcomes() else self._training_seconds_left() + self.cost.scoring
+
+    def _training_seconds_left(self) -> float:
+        return 0 if self.cache.has("networks", self.network_key) else self.cost.training
 
     def cached_outcomes(self) -> list[State] | None:
         """What `run` returns, if all of it is there. This loads none of the method's libraries."""
@@ -78,7 +79,8 @@ class Job:
     def run(self, threads: int, report: Callable[[float], None]) -> list[State]:
         """For each unit: the groups `test` and `calibration` with each system's scores, and notes on the fit."""
         context = Context(self.seed, self.cache, threads, self.device, self.network_key, report)
-        training_share = 1 - self.cost.scoring / (self.core_seconds_left() or self.cost.scoring)
+        training_seconds = self._training_seconds_left()
+        training_share = training_seconds / (training_seconds + self.cost.scoring)
         trainer = self.system(context.part(0, training_share))
         network = self.cache.fetch("networks", self.network_key, lambda: trainer.train(self.training_data()))
         if self.cache.has("networks", self.network_key):  # on a full disk, the last checkpoint is the only copy

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from firstshot.common.calibration import DEFAULT_FALSE_ALARM_RATE
 from firstshot.common.editions import SPLITS, Split, edition_of
 from firstshot.common.errors import UsageError, require_known
 
@@ -25,7 +26,7 @@ class Options:
     assignments: Sequence[str] = ()  # --set
     ground_truth: Path | None = None
     out: Path | None = None
-    false_alarm_rate: float = 0.1
+    false_alarm_rate: float = DEFAULT_FALSE_ALARM_RATE
     channel: int = 0
     device: str = "auto"
     cores: int | None = None

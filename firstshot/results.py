@@ -55,8 +55,9 @@ def write_system(plan: Plan, seed: int, system: str, outcome: Outcome) -> None:
         scores, unseen = outcome.scores[unit.machine, unit.section]
         calibration = Calibration.from_scores(unseen, options.false_alarm_rate)
         clips = [each.clip for each in unit.test]
-        values = (dict(zip(clips, column.tolist(), strict=True)) for column in (scores, calibration.decide(scores)))
-        units.append(UnitScores(unit.machine, unit.section, next(values), next(values)))
+        by_clip = dict(zip(clips, scores.tolist(), strict=True))
+        decisions = dict(zip(clips, calibration.decide(scores).tolist(), strict=True))
+        units.append(UnitScores(unit.machine, unit.section, by_clip, decisions))
         unit_records[data.edition.unit_name(unit.machine, unit.section)] = UnitRecord(
             training_clips=len(unit.train),
             calibration_clips=int(np.isfinite(unseen).sum()),
