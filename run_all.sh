@@ -14,7 +14,8 @@ Usage: bash run_all.sh COMMAND [OPTIONS]
   eval    the evaluation set: scores and a submission zip
   test    the tests
 
-score, package, download and systems are passed to firstshot. COMMAND --help lists its options.
+score, package, validate, fit, detect, download and systems are passed to firstshot.
+COMMAND --help lists its options.
 The first call installs into .venv; FIRSTSHOT_PYTHON names an existing environment to use instead.
 EOF
 }
@@ -88,7 +89,7 @@ prepare_named_environment() {
 
 command=${1:-}
 case $command in
-  demo | score | package | download | systems | run) launch=(firstshot "$command") ;;
+  demo | score | package | validate | fit | detect | download | systems | run) launch=(firstshot "$command") ;;
   dev | eval) launch=(firstshot run "$command") ;;
   test) launch=(pytest) ;;
   -h | --help | help) usage; exit 0 ;;
@@ -99,7 +100,7 @@ shift
 if [ -z "${FIRSTSHOT_PYTHON:-}" ]; then
   prepare_venv
 elif [ "$command" = test ]; then
-  prepare_named_environment pytest import-linter
+  prepare_named_environment pytest import-linter pypdf
 else
   prepare_named_environment
 fi

@@ -44,6 +44,7 @@ class RunRecord(BaseModel):
     caveats: list[str]
     description: dict[str, str]
     parameters: int
+    seconds: float | None = None  # of training and scoring, added up over jobs, when that work was first done
     units: dict[str, UnitRecord]
     files: list[str]
     complete: bool = True

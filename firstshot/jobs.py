@@ -2,6 +2,7 @@
 
 import pkgutil
 import platform
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property
@@ -81,8 +82,7 @@ class Job:
         context = Context(self.seed, self.cache, threads, self.device, self.network_key, report)
         training_seconds = self._training_seconds_left()
         training_share = training_seconds / (training_seconds + self.cost.scoring)
-        trainer = self.system(context.part(0, training_share))
-        network = self.cache.fetch("networks", self.network_key, lambda: trainer.train(self.training_data()))
+        network = self.cache.fetch("networks", self.network_key, lambda: self._train(context.part(0, training_share)))
         if self.cache.has("networks", self.network_key):  # on a full disk, the last checkpoint is the only copy
             self.cache.drop("checkpoints", self.network_key)
         edges = np.linspace(training_share, 1, len(self.units) + 1).tolist()
@@ -93,6 +93,12 @@ class Job:
 
     def system(self, context: Context) -> System:
         return pkgutil.resolve_name(self.method.implementation)(self.method.name, self.settings, context)
+
+    def _train(self, context: Context) -> State:
+        system = self.system(context)
+        started = time.monotonic()
+        network = system.train(self.training_data())
+        return State(network.arrays, network.notes | {"_seconds": time.monotonic() - started})
 
     def _outcome(self, network: State, unit: Unit, context: Context) -> State:
         fitting_share = len(unit.train) / (len(unit.train) + len(unit.test))
@@ -107,6 +113,7 @@ class Job:
             return State(arrays, {"detector": result.detector.notes, "parameters": parameters})
 
         def score() -> State:
+            started = time.monotonic()
             # A network that was lost and trained again may differ, and must not meet the old one's detector.
             fitted = self.cache.fetch("detectors", digest(self._detector_key(unit), network.checksum), fit)
             detector = State(fitted.group("detector"), fitted.notes["detector"])
@@ -116,7 +123,8 @@ class Job:
             self._require_finite(unit, scores, len(unit.test))
             arrays = grouped("test", scores) | grouped("calibration", fitted.group("calibration"))
             notes = {name: note for name, note in (network.notes | detector.notes).items() if not name.startswith("_")}
-            return State(arrays, {"parameters": fitted.notes["parameters"], "fit": notes})
+            seconds = time.monotonic() - started + network.notes["_seconds"] / len(self.units)
+            return State(arrays, {"parameters": fitted.notes["parameters"], "fit": notes, "seconds": seconds})
 
         return self.cache.fetch("scores", self._score_key(unit), score)
 

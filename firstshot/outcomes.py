@@ -24,6 +24,7 @@ class Outcome:
     caveats: list[str]
     description: dict[str, str]
     parameters: dict[str, int]  # by method, so that an ensemble counts a shared network once
+    seconds: dict[str, float]  # likewise
 
 
 def system_outcome(system: str, preset: str, jobs: Sequence[Job], states: Sequence[Sequence[State]]) -> Outcome:
@@ -51,6 +52,7 @@ def system_outcome(system: str, preset: str, jobs: Sequence[Job], states: Sequen
         caveats=first.settings.caveats + [TUNED_ON_TEST] * has_seen_labels,
         description={**({"input_sampling_rate": f"{rate / 1000:g}kHz"} if rate else {}), **first.method.description},
         parameters={first.method.name: max(each.notes["parameters"][system] for each in by_unit.values())},
+        seconds={first.method.name: sum(each.notes["seconds"] for each in by_unit.values())},
     )
 
 
@@ -77,4 +79,5 @@ def ensemble_outcome(ensemble: Ensemble, finished: Mapping[str, Outcome]) -> Out
         caveats=sorted({caveat for member in members for caveat in member.caveats}),
         description={key: merged(key) for member in members for key in member.description},
         parameters={name: max(member.parameters.get(name, 0) for member in members) for name in methods},
+        seconds={name: seconds for member in members for name, seconds in member.seconds.items()},
     )

@@ -85,6 +85,7 @@ def write_system(plan: Plan, seed: int, system: str, outcome: Outcome) -> None:
         caveats=outcome.caveats,
         description=outcome.description,
         parameters=sum(outcome.parameters.values()),
+        seconds=round(sum(outcome.seconds.values()), 2),
         units=unit_records,
         files=sorted(files),
     )

@@ -114,10 +114,15 @@ def _package(plan: Plan, state: Run) -> None:
         logger.info("No zip, since a submission lists clips by their anonymous names, and these carry labels.")
         return
     finished = [system for system in plan.systems if system not in state.failures | state.left_out]
-    entries = {name: list(systems) for name, systems in ENTRIES.items() if set(systems) <= set(finished)}
-    for name, systems in ENTRIES.items():
-        if name not in entries and set(systems) <= set(plan.systems):
-            logger.info("No %s entry: it needs %s.", name, ", ".join(each for each in systems if each not in finished))
+    entries = {}
+    for name, entry in ENTRIES.items():
+        absent = [system for system in entry.systems if system not in finished]
+        if not set(entry.systems) <= set(plan.systems):
+            continue
+        if absent and (entry.needs_all or len(absent) == len(entry.systems)):
+            logger.info("No %s entry: it needs %s.", name, ", ".join(absent))
+        else:
+            entries[name] = [system for system in entry.systems if system in finished]
     for name, members in (entries or {"": finished[:MAX_SYSTEMS]}).items():
         if members:
             state.packages.append(package([plan.out / each for each in members], plan.out / "submission", entry=name))

@@ -1,5 +1,7 @@
 """Every method, ensemble and entry that the kit knows. Importing this loads none of their libraries."""
 
+from typing import NamedTuple
+
 from firstshot.common.fusion import Ensemble
 from firstshot.systems.baseline_ae.settings import AUTOENCODER
 from firstshot.systems.gisp_twfr_gmm.settings import MAX_GMM
@@ -24,5 +26,12 @@ ENSEMBLES = {
     "thuee_ensemble4": _thuee(4, "with the four encoders, mean-min", ""),
 }
 
-# Each is one zip, with its systems in this order.
-ENTRIES = {"thuee": ("thuee_ensemble1", "thuee_ensemble2", "thuee_ensemble3", "thuee_ensemble4")}
+
+class Entry(NamedTuple):
+    """One submission zip."""
+
+    systems: tuple[str, ...]  # in the zip's order
+    needs_all: bool = True  # otherwise it is packaged with those that ran
+
+
+ENTRIES = {"thuee": Entry(("thuee_ensemble1", "thuee_ensemble2", "thuee_ensemble3", "thuee_ensemble4"))}

@@ -1,0 +1,33 @@
+"""Options and output that several commands share."""
+
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from rich.console import Console
+from typer import Option
+
+if TYPE_CHECKING:
+    from firstshot.eval.tables import Table
+
+Year = Annotated[int | None, Option(help="2020 to 2026. Read from folder and file names unless given.")]
+Systems = Annotated[list[str] | None, Option(metavar="A,B", help="Default: all. `firstshot systems` lists them.")]
+Machines = Annotated[list[str] | None, Option(metavar="A,B", help="Default: all.")]
+Assignments = Annotated[
+    list[str] | None, Option("--set", metavar="SYSTEM.KEY=VALUE", help="Change a setting. Repeatable.")
+]
+GroundTruth = Annotated[
+    Path | None, Option(metavar="DIR", help="The official evaluator's folder, for unlabelled clips.")
+]
+
+
+def names(options: list[str] | None) -> list[str]:
+    return [name.strip() for option in options or () for name in option.split(",") if name.strip()]
+
+
+def print_tables(tables: Iterable["Table"]) -> None:
+    # A pipe has no width to fit, and folded figures could not be searched.
+    console = Console(width=None if sys.stdout.isatty() else 10_000)
+    for table in tables:
+        console.print(table)
