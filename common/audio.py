@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import soundfile
+import soxr
 
-from firstshot.common import torch_audio
 from firstshot.common.errors import InputError
 
 MIN_SECONDS = 0.25
@@ -40,7 +40,7 @@ class Audio:
     def read(self, rate: int, start: int = 0, stop: int | None = None) -> np.ndarray:
         """Float32 samples at `rate` Hz, with full scale at 1. `start` and `stop` count samples at that rate."""
         if rate != self.native_rate:
-            return _resample(self.read(self.native_rate), self.native_rate, rate)[: self.length(rate)][start:stop]
+            return resample(self.read(self.native_rate), self.native_rate, rate)[start:stop]
         count = len(range(self.frames)[start:stop])
         with _open(self._path) as file:
             if file.frames != self.frames:
@@ -74,27 +74,16 @@ def open_audio(path: Path, channel: int = 0) -> Audio:
         return Audio(path.absolute(), channel, file.frames, file.samplerate, fingerprint)
 
 
+def resample(samples: np.ndarray, rate: int, new_rate: int) -> np.ndarray:
+    if rate == new_rate:
+        return samples
+    # soxr rounds the length to the nearest sample, and `Audio.length` rounds up.
+    return np.append(soxr.resample(samples, rate, new_rate), np.float32(0))[: -(-len(samples) * new_rate // rate)]
+
+
 def _open(path: Path) -> soundfile.SoundFile:
     try:
         return soundfile.SoundFile(path)
     except soundfile.LibsndfileError as error:
         reason = error.error_string.rstrip(".") if os.access(path, os.R_OK) else "missing, or no permission"
         raise InputError(f"{path} cannot be read as audio ({reason})") from None
-
-
-def _resample(samples: np.ndarray, rate: int, new_rate: int) -> np.ndarray:
-    resample = torch_audio.load().functional.resample
-    import torch
-
-    # The default filter is short, and folds what lies above the new Nyquist frequency into the top mel bands.
-    resampled = resample(
-        torch.from_numpy(samples),
-        rate,
-        new_rate,
-        lowpass_filter_width=64,
-        rolloff=0.96,
-        resampling_method="sinc_interp_kaiser",
-        beta=8.0,
-    )
-    # Its length is rounded in float32, and so can fall one sample short.
-    return np.append(resampled.numpy(), np.float32(0))

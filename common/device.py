@@ -34,6 +34,12 @@ class Compute:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)
 
 
+def gpu_gigabytes() -> list[float]:
+    if torch.backends.mps.is_available():
+        return [torch.mps.recommended_max_memory() / 1e9]
+    return [torch.cuda.get_device_properties(index).total_memory / 1e9 for index in range(torch.cuda.device_count())]
+
+
 def _gains_from_bf16(device: torch.device) -> bool:
     """Only with instructions for it: emulated bf16 is slower than fp32."""
     if device.type == "cuda":

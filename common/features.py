@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache
 from typing import Literal, TypeVar
@@ -10,6 +11,7 @@ import numpy as np
 import scipy.fft
 import scipy.sparse
 from numpy.lib.stride_tricks import sliding_window_view
+from threadpoolctl import ThreadpoolController
 
 from firstshot.common import torch_audio
 from firstshot.common.audio import Audio
@@ -78,6 +80,11 @@ def extract(
         for start in range(0, len(batches), in_flight):
             for features in pool.map(lambda batch: list(map(feature, batch)), batches[start : start + in_flight]):
                 yield from features
+
+
+def one_blas_thread() -> AbstractContextManager[object]:
+    """For small matrices, which are faster on one thread, and whose sums then have one order."""
+    return ThreadpoolController().limit(limits=1, user_api="blas")
 
 
 @cache

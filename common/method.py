@@ -4,11 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from firstshot.common.dataset import Recording, Unit
+from firstshot.common.errors import InputError
 
 Precision = Literal["auto", "fp32", "bf16"]
+UNTRAINED = "untrained:"  # before an architecture's name, in place of a model's: that network with random weights
 
 
 class Cost(NamedTuple):
@@ -22,6 +24,14 @@ def audio_seconds(units: Sequence[Unit]) -> float:
     return sum(each.audio.seconds for unit in units for each in (*unit.train, *unit.test))
 
 
+class Group(NamedTuple):
+    """The units of one network."""
+
+    training: tuple[Unit, ...]  # what it learns from
+    scored: tuple[Unit, ...]
+    labelled: tuple[Unit, ...]  # development units whose test labels it may see
+
+
 class Settings(BaseModel):
     """A method's settings, and what follows from them. The defaults are those of the `paper` preset."""
 
@@ -31,6 +41,15 @@ class Settings(BaseModel):
     def group_of(self, machine: str) -> str:
         """Machines of one group share a network."""
         return machine
+
+    def share_out(self, whole: Group) -> list[Group]:
+        """Share a run's units out among networks. Raise `InputError` if that cannot be done."""
+
+        def members(units: Sequence[Unit], name: str) -> tuple[Unit, ...]:
+            return tuple(unit for unit in units if self.group_of(unit.machine) == name)
+
+        names = dict.fromkeys(self.group_of(unit.machine) for unit in whole.scored)
+        return [Group(members(whole.training, name), members(whole.scored, name), whole.labelled) for name in names]
 
     def check(self, fitted: Sequence[Recording]) -> dict[str, str]:
         """Raise `InputError` if the method cannot train here. Return the revision of each pretrained model."""
@@ -42,6 +61,11 @@ class Settings(BaseModel):
     @property
     def wants_labels(self) -> bool:
         """Whether training gets the labelled development clips."""
+        return False
+
+    @property
+    def needs_gpu(self) -> bool:
+        """Whether it is so slow on a CPU that it runs there only when named."""
         return False
 
     @property
@@ -61,6 +85,31 @@ class SharedSettings(Settings):
 
 class NetworkSettings(Settings):
     precision: Precision = "auto"  # ours: bf16 where the hardware gains from it
+
+
+class PretrainedSettings(NetworkSettings):
+    model: str = Field(min_length=1)  # a name to download, or a path
+
+    @property
+    def is_pretrained(self) -> bool:
+        return not self.model.startswith(UNTRAINED)
+
+    @property
+    def caveats(self) -> list[str]:
+        return [] if self.is_pretrained else ["not pretrained"]
+
+
+def attribute_class(recording: Recording) -> tuple[str, str, str]:
+    """Each combination of machine, section and attributes is a class: 167 in 2023."""
+    return recording.machine, recording.clip.section, recording.clip.attributes or ""
+
+
+def require_two_classes(fitted: Sequence[Recording]) -> None:
+    if len(set(map(attribute_class, fitted))) == 1:
+        raise InputError(
+            f"A classifier needs two classes, and all training clips are of {fitted[0].machine} with the same "
+            "attributes. Give --data more machines, or clips with attributes in their names."
+        )
 
 
 @dataclass(frozen=True)

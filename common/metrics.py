@@ -24,6 +24,12 @@ def partial_auc(anomalous: np.ndarray, scores: np.ndarray) -> float:
     return float(0.5 * (1 + (area - chance) / (MAX_FPR - chance)))
 
 
+def official_areas(anomalous: np.ndarray, target: np.ndarray, scores: np.ndarray) -> list[float]:
+    """A unit's terms of the official score since 2022: each domain's normal clips against all anomalies, and pAUC."""
+    selections = [anomalous | domain for domain in (~target, target) if (domain & ~anomalous).any()]
+    return [*(auc(anomalous[each], scores[each]) for each in selections), partial_auc(anomalous, scores)]
+
+
 def roc(anomalous: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """False- and true-positive rates from (0, 0) to (1, 1), with one point for each distinct score."""
     if anomalous.all() or not anomalous.any():

@@ -5,13 +5,26 @@ from collections.abc import Sequence
 import numpy as np
 
 from firstshot.common.audio import Audio
+from firstshot.common.dataset import Recording
+from firstshot.common.features import extract
+from firstshot.common.system import Context
 
 
-def random_segments(audio: Sequence[Audio], rate: int, length: int, rng: np.random.Generator) -> np.ndarray:
-    """(clips, length), read from disk now, so that memory does not grow with the data set."""
+def random_batch(
+    recordings: Sequence[Recording], size: int, rate: int, length: int, context: Context, batch_number: int
+) -> tuple[list[int], np.ndarray]:
+    """Some rows of `recordings`, and (size, length) samples, read now so that memory does not grow with the data."""
+    rng = np.random.default_rng([context.seed, batch_number])
+    rows = rng.integers(len(recordings), size=size).tolist()
+    audio = [recordings[row].audio for row in rows]
     starts = [int(rng.integers(max(each.length(rate) - length, 0) + 1)) for each in audio]
-    pieces = (each.read(rate, start, start + length) for each, start in zip(audio, starts, strict=True))
-    return np.stack([np.resize(piece, length) for piece in pieces])
+
+    def read(index: int) -> np.ndarray:
+        return np.resize(audio[index].read(rate, starts[index], starts[index] + length), length)
+
+    # Only resampling takes long enough to be worth threads.
+    threads = 1 if audio[0].native_rate == rate else context.threads
+    return rows, np.stack(list(extract(read, range(size), threads, clips_per_batch=1)))
 
 
 def even_segments(audio: Audio, rate: int, length: int, at_least: int = 1) -> np.ndarray:

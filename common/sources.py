@@ -48,7 +48,8 @@ def training_folders(data: Path | None, splits: Sequence[Split], year: int) -> l
 
 
 def _download_training_sets(folder: Path, splits: Sequence[Split], year: int) -> None:
-    from firstshot.common.download import UnreachableError, download
+    from firstshot.common.download import download
+    from firstshot.common.transfer import UnreachableError
 
     try:
         for split in splits:
@@ -58,7 +59,8 @@ def _download_training_sets(folder: Path, splits: Sequence[Split], year: int) ->
 
 
 def _official(split: Split, year: int, machines: Sequence[str]) -> dict[str, Path]:
-    from firstshot.common.download import UnreachableError, download  # pooch and requests are slow to import
+    from firstshot.common.download import download  # pooch and requests are slow to import
+    from firstshot.common.transfer import UnreachableError
 
     edition = edition_of(year)
     folder = DEFAULT_DATA / edition.folder

@@ -1,8 +1,8 @@
 """The contract between a system and the code that runs it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import Generic, Self, TypeVar
 
@@ -58,6 +58,7 @@ class Fit:
     detector: State
     calibration: Scores
     parameters: int | dict[str, int]  # for each named system, if they differ
+    attachments: Mapping[str, bytes] = field(default_factory=dict)  # files for the system's results folder, by path
 
 
 class System(ABC, Generic[SettingsT]):

@@ -158,9 +158,12 @@ def _checkpoint(network: nn.Module, optimizer: torch.optim.Optimizer, progress: 
 def _restore(checkpoint: State, network: nn.Module, optimizer: torch.optim.Optimizer) -> _Progress:
     network.load_state_dict(to_tensors(checkpoint.group("network")))
     moments: dict[int, dict[str, torch.Tensor]] = defaultdict(dict)
+    weights = [weight for group in optimizer.param_groups for weight in group["params"]]
     for path, tensor in to_tensors(checkpoint.group("optimizer")).items():
         index, name = path.split("/")
-        moments[int(index)][name] = tensor
+        # A fused optimiser takes the moments to lie in memory as their weights do, channels last or not.
+        weight = weights[int(index)]
+        moments[int(index)][name] = torch.empty_like(weight).copy_(tensor) if tensor.dim() else tensor
     optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
     random_states = to_tensors(checkpoint.group("random"))
     for name, generator in _generators(network).items():

@@ -5,6 +5,7 @@ from firstshot.common.editions import Split
 PUBLISHED: dict[tuple[int, Split], dict[str, float]] = {
     # The harmonic mean of the three totals in Table 1 of the GISP report.
     (2023, "dev"): {"ae_mse": 55.0, "ae_mahala": 56.9, "gisp_max_gmm": 61.5}
+    | {"gisp_twfr_gmm": 64.6, "gisp_panns": 57.5, "gisp_ensemble": 65.4}
     # Tables 1 to 4 of the THUEE report. Its Ensemble-1 column repeats Table 2, and is left out.
     | {"thuee_man": 62.1, "thuee_nfcdee": 63.26}
     | {"thuee_wav2vec2": 66.56, "thuee_wav2vec2_tf_none": 63.94, "thuee_wav2vec2_tf_min": 65.88}

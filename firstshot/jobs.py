@@ -29,6 +29,10 @@ _LIBRARIES = (
     "torchaudio",
     "transformers",
     "zuko",
+    "diffusers",
+    "peft",
+    "panns-inference",
+    "soxr",
 )
 
 
@@ -108,6 +112,9 @@ class Job:
             result = self.system(context.part(0, fitting_share)).fit(network, unit.train, unseen)
             self._require_finite(unit, {name: each[unseen] for name, each in result.calibration.items()}, unseen.sum())
             arrays = grouped("detector", result.detector.arrays) | grouped("calibration", result.calibration)
+            arrays |= grouped(
+                "files", {name: np.frombuffer(each, np.uint8) for name, each in result.attachments.items()}
+            )
             counts = result.parameters
             parameters = dict.fromkeys(self.method.systems, counts) if isinstance(counts, int) else counts
             return State(arrays, {"detector": result.detector.notes, "parameters": parameters})
@@ -122,6 +129,7 @@ class Job:
             )
             self._require_finite(unit, scores, len(unit.test))
             arrays = grouped("test", scores) | grouped("calibration", fitted.group("calibration"))
+            arrays |= grouped("files", fitted.group("files"))
             notes = {name: note for name, note in (network.notes | detector.notes).items() if not name.startswith("_")}
             seconds = time.monotonic() - started + network.notes["_seconds"] / len(self.units)
             return State(arrays, {"parameters": fitted.notes["parameters"], "fit": notes, "seconds": seconds})

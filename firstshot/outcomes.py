@@ -1,7 +1,7 @@
 """A finished system's scores with how they were made, from its jobs or from an ensemble's members."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from firstshot.common.fusion import Ensemble, Scored, fuse
@@ -25,6 +25,7 @@ class Outcome:
     description: dict[str, str]
     parameters: dict[str, int]  # by method, so that an ensemble counts a shared network once
     seconds: dict[str, float]  # likewise
+    attachments: Mapping[str, bytes] = field(default_factory=dict)
 
 
 def system_outcome(system: str, preset: str, jobs: Sequence[Job], states: Sequence[Sequence[State]]) -> Outcome:
@@ -36,7 +37,12 @@ def system_outcome(system: str, preset: str, jobs: Sequence[Job], states: Sequen
         for unit, state in zip(job.units, own, strict=True)
     }
     rate = settings.get("sample_rate") or states[0][0].notes["fit"].get("sample_rate")
-    has_seen_labels = any((unit.machine, unit.section) in by_unit for unit in first.labelled)
+    has_seen_labels = any(
+        (unit.machine, unit.section) == (seen.machine, seen.section)
+        for job in jobs
+        for unit in job.units
+        for seen in job.labelled
+    )
     return Outcome(
         summary=first.method.systems[system],
         scores={
@@ -53,6 +59,7 @@ def system_outcome(system: str, preset: str, jobs: Sequence[Job], states: Sequen
         description={**({"input_sampling_rate": f"{rate / 1000:g}kHz"} if rate else {}), **first.method.description},
         parameters={first.method.name: max(each.notes["parameters"][system] for each in by_unit.values())},
         seconds={first.method.name: sum(each.notes["seconds"] for each in by_unit.values())},
+        attachments={name: array.tobytes() for each in by_unit.values() for name, array in each.group("files").items()},
     )
 
 

@@ -13,7 +13,7 @@ from firstshot.common.editions import SPLITS
 from firstshot.common.errors import InputError, require_known
 from firstshot.common.fusion import Ensemble
 from firstshot.common.ground_truth import is_labelled, truth_of
-from firstshot.common.method import Method, Settings, SharedSettings
+from firstshot.common.method import Group, Method, Settings, SharedSettings
 from firstshot.common.sources import find_machines, training_folders
 from firstshot.config import resolve_config
 from firstshot.jobs import Job
@@ -22,6 +22,8 @@ from firstshot.systems.registry import SYSTEMS
 from firstshot.workers import process_count
 
 START_SECONDS = 5  # a method's imports
+PAPER_GIGABYTES = 23  # what a card sold with 24 GB reports, at least
+NO_LABELS = "It needs labelled development clips, normal and anomalous. Add dev_data/ to the data."
 
 
 @dataclass(frozen=True)
@@ -82,12 +84,25 @@ class Plan:
 
     @cached_property
     def labelled(self) -> tuple[Unit, ...]:
-        """The whole development set, for settings that choose a checkpoint by it."""
+        """The development units that have normal and anomalous test clips, whichever machines are run."""
         options, year = self.options, self.dataset.edition.year
-        units = load_dataset(find_machines(options.data, "dev", year, ()), "dev", year, options.channel).units
-        if any({each.clip.anomalous for each in unit.test} != {False, True} for unit in units):
-            raise InputError("Choosing a checkpoint needs labelled development clips. Add dev_data/ to the data.")
-        return units
+        try:
+            folders = find_machines(options.data, "dev", year, ())
+        except InputError as error:
+            raise InputError(f"{NO_LABELS} ({error})") from None
+        units = load_dataset(folders, "dev", year, options.channel).units
+        if labelled := tuple(unit for unit in units if {each.clip.anomalous for each in unit.test} == {False, True}):
+            return labelled
+        raise InputError(NO_LABELS)
+
+    @cached_property
+    def gpus(self) -> list[float]:
+        """The memory of each GPU that the run may use, in GB."""
+        if self.options.device == "cpu":
+            return []
+        from firstshot.common.device import gpu_gigabytes  # loads torch
+
+        return gpu_gigabytes()
 
     def folder(self, seed: int) -> Path:
         return self.out if seed == self.options.seeds[0] else self.out / f"seed{seed}"
@@ -110,6 +125,8 @@ class Plan:
             seconds[names] = seconds.get(names, 0) + step.seconds_left(self.cores)
         lines += [f"  {names}: {_duration(left, self.cores)}" for names, left in seconds.items()]
         lines += [f"  {', '.join(self.ensembles)}: from those scores"] if self.ensembles else []
+        if self.options.preset == "fast" and not self.options.systems and max(self.gpus, default=0) >= PAPER_GIGABYTES:
+            lines.append("  This GPU is large enough for the reports' own models and budgets: --preset paper")
         return "\n".join(lines + [f"  Left out: {line}" for line in by_reason(self.left_out)])
 
 
@@ -172,17 +189,15 @@ def _check_truth(dataset: Dataset, folders: Mapping[str, Path], ground_truth: Pa
 
 
 def _jobs(plan: Plan, method: Method, settings: Settings, seed: int) -> list[Job]:
-    def members(units: Sequence[Unit], group: str) -> tuple[Unit, ...]:
-        return tuple(unit for unit in units if settings.group_of(unit.machine) == group)
-
-    training = plan.training_units(settings)
+    if settings.needs_gpu and not plan.options.systems and not plan.gpus:
+        raise InputError("It takes many hours without a GPU. Name it in --systems to run it all the same.")
     labelled = plan.labelled if settings.wants_labels else ()
-    jobs = []
-    for group in dict.fromkeys(map(settings.group_of, plan.dataset.machines)):
-        units = members(plan.dataset.units, group)
-        job = Job(method, settings, members(training, group), units, seed, plan.options.device, Cache(), labelled)
-        jobs.append(replace(job, models=settings.check(job.training_data().fitted)))
-    return jobs
+    groups = settings.share_out(Group(tuple(plan.training_units(settings)), plan.dataset.units, labelled))
+    jobs = [
+        Job(method, settings, each.training, each.scored, seed, plan.options.device, Cache(), each.labelled)
+        for each in groups
+    ]
+    return [replace(job, models=settings.check(job.training_data().fitted)) for job in jobs]
 
 
 def _duration(seconds: float, cores: int) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 
 from firstshot.common.calibration import Calibration
 from firstshot.common.errors import InputError
-from firstshot.common.files import visible, write_text
+from firstshot.common.files import visible, write_bytes
 from firstshot.common.run_record import RunRecord, UnitRecord, read_record
 from firstshot.common.score_files import UnitScores, official_files, score_files_in
 from firstshot.jobs import versions
@@ -65,7 +65,9 @@ def write_system(plan: Plan, seed: int, system: str, outcome: Outcome) -> None:
             notes=outcome.notes[unit.machine, unit.section],
             **vars(calibration),
         )
-    files = official_files(data.edition, units)
+    files = {name: text.encode() for name, text in official_files(data.edition, units).items()} | dict(
+        outcome.attachments
+    )
     record = RunRecord(
         system=system,
         summary=outcome.summary,
@@ -92,16 +94,18 @@ def write_system(plan: Plan, seed: int, system: str, outcome: Outcome) -> None:
     _replace_files(plan.folder(seed) / system, files, record)
 
 
-def _replace_files(folder: Path, files: dict[str, str], record: RunRecord) -> None:
-    earlier = _written_files(folder)
+def _replace_files(folder: Path, files: dict[str, bytes], record: RunRecord) -> None:
+    """Subfolders that this run does not write to are kept: their proxy clips took hours, and may be its input."""
+    earlier = set(_written_files(folder))
+    places = {(folder / name).parent for name in files}
+    kept = {name for name in earlier if (folder / name).parent not in places}
     # Until the last line the record claims both runs' files and is incomplete, so a kill leaves nothing to misread.
     record.model_copy(update={"files": sorted({*earlier, *files}), "complete": False}).write(folder)
-    for name, text in files.items():
-        write_text(folder / name, text)
-    for path in score_files_in(folder):
-        if path.name in earlier and path.name not in files:
-            path.unlink()
-    record.write(folder)
+    for name, content in files.items():
+        write_bytes(folder / name, content)
+    for name in earlier - kept - files.keys():
+        (folder / name).unlink(missing_ok=True)
+    record.model_copy(update={"files": sorted({*kept, *files})}).write(folder)
 
 
 def _written_files(folder: Path) -> list[str]:

@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 from firstshot.common.fusion import Ensemble
 from firstshot.systems.baseline_ae.settings import AUTOENCODER
-from firstshot.systems.gisp_twfr_gmm.settings import MAX_GMM
+from firstshot.systems.gisp_panns.settings import PANNS
+from firstshot.systems.gisp_twfr_gmm.settings import MAX_GMM, TWFR_GMM, TWFR_PERTURB
 from firstshot.systems.thuee_pretrained.settings import ENCODERS
 from firstshot.systems.thuee_scratch.settings import MAN, NFCDEE
 
-METHODS = (AUTOENCODER, MAX_GMM, MAN, NFCDEE, *ENCODERS)
+METHODS = (AUTOENCODER, MAX_GMM, TWFR_GMM, TWFR_PERTURB, PANNS, MAN, NFCDEE, *ENCODERS)
 
 SYSTEMS = {system: method for method in METHODS for system in method.systems}
 
@@ -20,6 +21,9 @@ def _thuee(number: int, variant: str, suffix: str | None) -> Ensemble:
 
 
 ENSEMBLES = {
+    "gisp_ensemble": Ensemble(
+        "GISP System 4: Systems 1 to 3", dict.fromkeys([MAX_GMM.name, TWFR_GMM.name, PANNS.name], 1.0)
+    ),
     "thuee_ensemble1": _thuee(1, "alone", None),
     "thuee_ensemble2": _thuee(2, "with the four encoders, tf-none", "_tf_none"),
     "thuee_ensemble3": _thuee(3, "with the four encoders, tf-min", "_tf_min"),
@@ -34,4 +38,7 @@ class Entry(NamedTuple):
     needs_all: bool = True  # otherwise it is packaged with those that ran
 
 
-ENTRIES = {"thuee": Entry(("thuee_ensemble1", "thuee_ensemble2", "thuee_ensemble3", "thuee_ensemble4"))}
+ENTRIES = {
+    "gisp": Entry(("gisp_max_gmm", "gisp_twfr_gmm", "gisp_panns", "gisp_ensemble")),
+    "thuee": Entry(("thuee_ensemble1", "thuee_ensemble2", "thuee_ensemble3", "thuee_ensemble4")),
+}

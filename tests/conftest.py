@@ -77,7 +77,7 @@ def server(monkeypatch):
             return 200, {"Content-Length": 8}, b"half"
         return (reply, {}, b"") if isinstance(reply, int) else (200, {}, reply)
 
-    monkeypatch.setattr("firstshot.common.download.RETRY_PAUSES", (0, 0))
+    monkeypatch.setattr("firstshot.common.transfer.RETRY_PAUSES", (0, 0))
     with serving(answer) as httpd:
         httpd.replies = {}
         yield httpd

@@ -6,10 +6,11 @@ import soundfile
 import torch
 import torchaudio
 
+from firstshot.common import torch_audio
 from firstshot.common.audio import open_audio
 from firstshot.common.errors import InputError
 from firstshot.common.features import LogMel, cached_features, extract
-from firstshot.systems.gisp_twfr_gmm.system import MaxPooled
+from firstshot.systems.gisp_twfr_gmm.pooling import RankPooled
 
 
 def tone(rate, frequency=440, seconds=1):
@@ -66,7 +67,7 @@ def test_extraction_keeps_the_order_over_many_batches():
 
 
 def test_features_are_cached_until_the_file_is_replaced(tmp_path, context, monkeypatch):
-    feature, path = MaxPooled(LogMel(16000, 1024, 512, 64, "htk", "reflect", 1e-10)), tmp_path / "a.wav"
+    feature, path = RankPooled(LogMel(16000, 1024, 512, 64, "htk", "reflect", 1e-10), (0,)), tmp_path / "a.wav"
     soundfile.write(path, tone(16000), 16000)
     first = cached_features(feature, [open_audio(path)], context)
     with monkeypatch.context() as patch:
@@ -77,8 +78,7 @@ def test_features_are_cached_until_the_file_is_replaced(tmp_path, context, monke
     assert cached_features(feature, [open_audio(path)], context).argmax() > first.argmax()
 
 
-def test_a_broken_torchaudio_is_explained(tmp_path, monkeypatch):
-    soundfile.write(tmp_path / "a.wav", tone(8000), 8000)
+def test_a_broken_torchaudio_is_explained(monkeypatch):
     monkeypatch.setitem(sys.modules, "torchaudio", None)
     with pytest.raises(InputError, match="CPU-only torch"):
-        open_audio(tmp_path / "a.wav").read(16000)
+        torch_audio.load()

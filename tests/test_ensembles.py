@@ -12,7 +12,9 @@ from firstshot.common.score_files import read_folder
 from firstshot.systems.registry import ENCODERS, ENSEMBLES
 
 ENCODER_NAMES = ["thuee_wav2vec2", "thuee_hubert", "thuee_unispeech", "thuee_wavlm"]
-SHORT = [f"--set={name}.steps=2" for name in ("thuee_man", "thuee_nfcdee", *ENCODER_NAMES)]
+SHORT = [
+    f"--set={name}.steps=2" for name in ("gisp_twfr_gmm", "gisp_panns", "thuee_man", "thuee_nfcdee", *ENCODER_NAMES)
+]
 TINY = ["--preset", "tiny", "--cores", "1", "--out", "out", "--set", "ae.epochs=1", *SHORT]
 
 
@@ -30,14 +32,19 @@ def test_the_members_are_those_of_section_5(number, ending):
     assert ENSEMBLES[f"thuee_ensemble{number}"].weights == dict.fromkeys(["thuee_man", "thuee_nfcdee", *encoders], 1)
 
 
-def test_eval_ends_in_the_thuee_entry(cli, edition):
+def test_eval_ends_in_the_entries(cli, edition):
     assert cli("run", "eval", "--data", edition, *TINY).status == 0
-    (path,) = Path("out/submission").iterdir()
+    with zipfile.ZipFile(next(Path("out/submission").glob("*_gisp.zip"))) as archive:
+        metas = [yaml.safe_load(archive.read(name)) for name in archive.namelist() if name.endswith(".yaml")]
+    assert [meta["submission"]["name"].split(":")[0] for meta in metas] == [
+        f"gisp_{name}" for name in ("max_gmm", "twfr_gmm", "panns", "ensemble")
+    ]
+    (path,) = Path("out/submission").glob("*_thuee.zip")
     assert path.name == "DRAFT_generated_Placeholder_Draft_task2_thuee.zip"
     with zipfile.ZipFile(path) as archive:
         metas = [yaml.safe_load(archive.read(name)) for name in archive.namelist() if name.endswith(".yaml")]
         assert len(archive.namelist()) == 4 * 5
-    assert [meta["submission"]["name"].split(":")[0] for meta in metas] == list(ENSEMBLES)
+    assert [meta["submission"]["name"].split(":")[0] for meta in metas] == [f"thuee_ensemble{n}" for n in "1234"]
     assert ["not pretrained" in meta["submission"]["name"] for meta in metas] == [False, True, True, True]
     assert [meta["system"]["description"]["ensemble_method_subsystem_count"] for meta in metas] == [2, 6, 6, 6]
     assert metas[3]["system"]["description"]["input_sampling_rate"] == "16kHz"

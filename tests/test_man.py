@@ -1,5 +1,4 @@
 import math
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,7 +10,7 @@ from firstshot.common.dataset import Recording, load_training_units
 from firstshot.common.device import Compute
 from firstshot.common.errors import InputError
 from firstshot.common.neighbours import held_out_neighbour_scores, neighbour_scores
-from firstshot.common.segments import even_segments, random_segments
+from firstshot.common.segments import even_segments, random_batch
 from firstshot.systems.thuee_scratch.man_labels import ABSENT, Heads
 from firstshot.systems.thuee_scratch.man_network import ManLoss, MobileFaceNet
 from firstshot.systems.thuee_scratch.prelu import PReLU
@@ -113,14 +112,14 @@ def test_our_prelu_has_torchs_values_and_gradients():
     torch.testing.assert_close(*found)
 
 
-def test_segments_cover_the_clip_and_repeat_a_short_one(dataset):
+def test_segments_cover_the_clip_and_repeat_a_short_one(dataset, context):
     audio = dataset.units[0].train[0].audio
     samples = audio.read(16000)
     np.testing.assert_array_equal(even_segments(audio, 16000, 4000).ravel(), samples)
     np.testing.assert_array_equal(even_segments(audio, 16000, 8000, 5)[1], samples[2000:10000])
     np.testing.assert_array_equal(even_segments(audio, 16000, 32000, 5), [np.tile(samples, 2)] * 5)
     for rate in (16000, 8000):
-        one, other = random_segments([audio, replace(audio)], rate, 1000, np.random.default_rng(0))
+        one, other = random_batch(dataset.units[0].train[:1], 2, rate, 1000, context, 0)[1]
         assert one.tobytes() in audio.read(rate).tobytes()
         assert one.tobytes() != other.tobytes()
 

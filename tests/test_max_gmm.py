@@ -8,7 +8,7 @@ from firstshot.common.state import State
 from firstshot.systems.gisp_twfr_gmm.gaussian import Gaussian, cross_scores
 from firstshot.systems.gisp_twfr_gmm.settings import GaussianSettings
 from firstshot.systems.gisp_twfr_gmm.smote import blend_count, plan_blends
-from firstshot.systems.gisp_twfr_gmm.system import MaxGmmSystem
+from firstshot.systems.gisp_twfr_gmm.system import GaussianSystem
 
 
 @pytest.mark.parametrize(("source", "target", "expected"), [(990, 10, 188), (30, 10, 0), (990, 3, 0), (990, 0, 0)])
@@ -54,11 +54,12 @@ def test_a_clips_own_blends_do_not_lower_its_calibration_score(clips):
 
 def test_the_system_traces_blends_to_the_target_recordings(dataset, context):
     unit = dataset.units[0]
-    system = MaxGmmSystem("gisp_max_gmm", GaussianSettings(smote_ratio=1), context)
+    system = GaussianSystem("gisp_max_gmm", GaussianSettings(smote_ratio=1), context)
     features, parents = system._oversample(unit.train)
     assert len(features) == 26
     assert {unit.train[index].clip.domain for index in parents.flat} == {"target"}
     assert system.fit(State(), unit.train, held_out(unit, 0)).detector.notes == {
+        "r": 0,
         "synthetic_clips": 26,
         "shrinkage": 0.1,
     }

@@ -16,7 +16,7 @@ from firstshot.jobs import Job
 from firstshot.options import Options
 from firstshot.run import run
 from firstshot.systems.baseline_ae.system import AutoencoderSystem
-from firstshot.systems.gisp_twfr_gmm.system import MaxGmmSystem
+from firstshot.systems.gisp_twfr_gmm.system import GaussianSystem
 from firstshot.systems.registry import ENSEMBLES, SYSTEMS
 
 QUICK = ["ae.epochs=2"]
@@ -74,8 +74,7 @@ def test_one_seed_gives_one_result_on_any_number_of_cores(edition, monkeypatch, 
 
 def test_a_score_depends_on_neither_the_name_nor_the_other_clips_or_machines(own_edition):
     quick_run(own_edition, "dev", systems=EVERY)
-    # The machine moves to the other set, which leaves the shared networks' training data as it was.
-    machine = (own_edition / "dev_data/raw/GenPump").rename(own_edition / "eval_data/raw/GenPump")
+    machine = own_edition / "dev_data/raw/GenPump"
     shutil.rmtree("cache")
     names = {}
     for index, path in enumerate(sorted((machine / "test").iterdir(), reverse=True)):
@@ -83,11 +82,24 @@ def test_a_score_depends_on_neither_the_name_nor_the_other_clips_or_machines(own
             path.unlink()
         else:
             names[path.rename(path.with_name(f"section_00_{index:04d}.wav")).name] = path.name
-    finished = quick_run(own_edition, "eval", "eval", systems=EVERY, machines=["GenPump"])
+    finished = quick_run(own_edition, "anonymous", systems=EVERY, machines=["GenPump"])
     assert not finished.tables
     for system in EVERY:
         labelled = outputs("dev", system)
-        assert outputs("eval", system) == {("GenPump", new): labelled["GenPump", old] for new, old in names.items()}
+        assert outputs("anonymous", system) == {
+            ("GenPump", new): labelled["GenPump", old] for new, old in names.items()
+        }
+
+
+def test_eval_gives_the_scores_of_dev(own_edition):
+    systems = [*BASIC, "thuee_man"]
+    quick_run(own_edition, "dev", systems=systems)
+    # The machine moves to the other set, which leaves the shared networks' training data as it was.
+    (own_edition / "dev_data/raw/GenPump").rename(own_edition / "eval_data/raw/GenPump")
+    shutil.rmtree("cache")
+    quick_run(own_edition, "eval", "eval", systems=systems, machines=["GenPump"])
+    for system in systems:
+        assert len(outputs("eval", system)) > 0 and outputs("eval", system).items() <= outputs("dev", system).items()
 
 
 def test_held_out_clips_reach_no_gradient_step_and_alone_calibrate(edition, dataset, monkeypatch):
@@ -196,7 +208,7 @@ def test_earlier_systems_on_the_same_clips_stay_in_the_table(edition):
 def test_an_interrupted_write_is_never_scored(edition, monkeypatch):
     quick_run(edition, systems=GMM)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("firstshot.results.write_text", lambda path, text: 1 / 0)
+        patch.setattr("firstshot.results.write_bytes", lambda path, text: 1 / 0)
         quick_run(edition, systems=GMM, machines=["GenFan"])
     with pytest.raises(InputError, match="interrupted"):
         read_folder(Path("out/gisp_max_gmm"))
@@ -218,7 +230,7 @@ def test_an_output_folder_is_never_muddled(edition, own_edition):
 
 
 def test_a_system_that_gives_nan_fails_and_the_others_finish(cli, edition, monkeypatch):
-    monkeypatch.setattr(MaxGmmSystem, "score", lambda *given: {"gisp_max_gmm": np.full(len(given[-1]), np.nan)})
+    monkeypatch.setattr(GaussianSystem, "score", lambda *given: {"gisp_max_gmm": np.full(len(given[-1]), np.nan)})
     outcome = cli(
         "run",
         "dev",

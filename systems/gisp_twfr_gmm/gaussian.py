@@ -20,7 +20,7 @@ class Gaussian:
     @classmethod
     def fit(cls, features: np.ndarray, shrinkage: float, regulariser: float) -> Self:
         """Without shrinkage, this is scikit-learn's `GaussianMixture` with one component."""
-        bands = features.shape[1]
+        features, bands = features.astype(np.float64), features.shape[1]
         covariance = shrunk_covariance(empirical_covariance(features), shrinkage) + regulariser * np.eye(bands)
         factor = cholesky(covariance, lower=True)
         return cls(features.mean(axis=0), factor, np.log(factor.diagonal()).sum() + bands / 2 * np.log(2 * np.pi))
@@ -30,6 +30,11 @@ class Gaussian:
         factor = np.asfortranarray(self.factor)
         whitened = (solve_triangular(factor, row - self.mean, lower=True, check_finite=False) for row in features)
         return np.array([np.square(row).sum() for row in whitened]) / 2 + self.log_normaliser
+
+    def score_together(self, features: np.ndarray) -> np.ndarray:
+        """The same in one product, for clips that are not under test."""
+        whitened = solve_triangular(self.factor, (features - self.mean).T, lower=True, check_finite=False)
+        return np.square(whitened).sum(axis=0) / 2 + self.log_normaliser
 
 
 def cross_scores(

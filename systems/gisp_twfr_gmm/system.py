@@ -1,58 +1,70 @@
-"""Max-GMM: System 1 of the GISP report."""
+"""TWFR-GMM: SMOTE, rank pooling and one Gaussian. With r = 0 as the only candidate, it is Max-GMM."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, replace
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from firstshot.common.audio import Audio
 from firstshot.common.cache import seed_for
 from firstshot.common.calibration import target_mask
 from firstshot.common.dataset import Recording
-from firstshot.common.features import LogMel, cached_features, extract
+from firstshot.common.features import LogMel, cached_features, extract, one_blas_thread
 from firstshot.common.state import State
 from firstshot.common.system import Context, Fit, Scores, System
 from firstshot.systems.gisp_twfr_gmm.gaussian import Gaussian, cross_scores
+from firstshot.systems.gisp_twfr_gmm.pooling import RankPooled
+from firstshot.systems.gisp_twfr_gmm.search import Proxies, search
 from firstshot.systems.gisp_twfr_gmm.settings import GaussianSettings
 from firstshot.systems.gisp_twfr_gmm.smote import blend_count, plan_blends
 
 MIN_CLIPS_PER_BAND = 2  # with fewer, the covariance is singular or nearly so
+SettingsT = TypeVar("SettingsT", bound=GaussianSettings)
 
 
-@dataclass(frozen=True)
-class MaxPooled:
-    log_mel: LogMel
-
-    def __call__(self, audio: Audio) -> np.ndarray:
-        return self.of_waveform(audio.read(self.log_mel.rate))
-
-    def of_waveform(self, samples: np.ndarray) -> np.ndarray:
-        return self.log_mel(samples).max(axis=0).astype(np.float64)
-
-
-class MaxGmmSystem(System[GaussianSettings]):
-    def __init__(self, name: str, settings: GaussianSettings, context: Context) -> None:
+class GaussianSystem(System[SettingsT]):
+    def __init__(self, name: str, settings: SettingsT, context: Context) -> None:
         super().__init__(name, settings, context)
         # torchaudio's defaults, which the authors' code uses.
         log_mel = LogMel(settings.sample_rate, settings.fft_size, settings.hop, settings.bands, "htk", "reflect", 1e-10)
-        self._feature = MaxPooled(log_mel)
+        self.feature = RankPooled(log_mel, settings.candidates)
 
     def fit(self, network: State, recordings: Sequence[Recording], held_out: np.ndarray) -> Fit:
-        real = cached_features(self._feature, [each.audio for each in recordings], self.context)
+        return self.fit_with(recordings, None)
+
+    def fit_with(self, recordings: Sequence[Recording], proxies: Proxies | None, standard_errors: float = 0) -> Fit:
+        """With the candidate that tells the proxies apart best."""
         bands, regulariser = self.settings.bands, self.settings.regulariser
-        shrinkage = self.settings.shrinkage if len(real) < MIN_CLIPS_PER_BAND * bands else 0.0
-        # Matrices this small are faster on one thread, and their sums then have one order.
-        with ThreadpoolController().limit(limits=1, user_api="blas"):
+        shrinkage = self.settings.shrinkage if len(recordings) < MIN_CLIPS_PER_BAND * bands else 0.0
+        fit = partial(Gaussian.fit, shrinkage=shrinkage, regulariser=regulariser)
+        with one_blas_thread():
             blended, parents = self._oversample(recordings)
-            features = np.vstack([real, *blended])
-            gaussian = Gaussian.fit(features, shrinkage, regulariser)
-            calibration = cross_scores(gaussian, features, parents, shrinkage, regulariser)
-        detector = State(asdict(gaussian), {"synthetic_clips": len(parents), "shrinkage": shrinkage})
+            features = cached_features(self.feature, [each.audio for each in recordings], self.context)
+            features = np.concatenate([features, blended]) if blended else features
+            notes: dict[str, Any] = {"synthetic_clips": len(parents), "shrinkage": shrinkage}
+            best = 0
+            if proxies:
+                used = np.zeros(len(recordings), dtype=bool) if proxies.used is None else proxies.used
+                rows = ~np.append(used, used[parents].any(axis=1))
+                gaussians = (fit(features[rows, index]) for index in range(features.shape[1]))
+                best, curve = search(gaussians, proxies, standard_errors)
+                notes["proxy_score_by_r"] = dict(
+                    zip(map(str, self.feature.candidates), np.round(curve, 4).tolist(), strict=True)
+                )
+            gaussian = fit(features[:, best])
+            calibration = cross_scores(gaussian, features[:, best], parents, shrinkage, regulariser)
+        detector = State(asdict(gaussian), {"r": self.feature.candidates[best], **notes})
         return Fit(detector, {self.name: calibration}, bands + bands * (bands + 1) // 2)
 
     def score(self, network: State, detector: State, audio: Sequence[Audio]) -> Scores:
-        return {self.name: Gaussian(**detector.arrays).score(cached_features(self._feature, audio, self.context))}
+        with one_blas_thread():
+            features = cached_features(replace(self.feature, candidates=(detector.notes["r"],)), audio, self.context)
+        return {self.name: Gaussian(**detector.arrays).score(features[:, 0])}
+
+    def seed_of(self, recordings: Sequence[Recording]) -> int:
+        return seed_for(self.context.seed, recordings[0].machine, recordings[0].clip.section)
 
     def _oversample(self, recordings: Sequence[Recording]) -> tuple[list[np.ndarray], np.ndarray]:
         """The features of the synthetic target clips, and the two recordings that each is made from."""
@@ -62,9 +74,8 @@ class MaxGmmSystem(System[GaussianSettings]):
         if count == 0:
             return [], np.empty((0, 2), dtype=int)
         waveforms = [recordings[index].audio.read(self.settings.sample_rate) for index in targets.tolist()]
-        seed = seed_for(self.context.seed, recordings[0].machine, recordings[0].clip.section)
-        blends = plan_blends(waveforms, count, neighbours, seed)
+        blends = plan_blends(waveforms, count, neighbours, self.seed_of(recordings))
         features = extract(
-            lambda blend: self._feature.of_waveform(blend.waveform(waveforms)), blends, self.context.threads
+            lambda blend: self.feature.of_waveform(blend.waveform(waveforms)), blends, self.context.threads
         )
         return list(features), targets[[[blend.first, blend.second] for blend in blends]]

@@ -1,17 +1,16 @@
 """A transformers speech model with its own preprocessing: loaded pretrained, or rebuilt from a description."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
 from transformers import AutoConfig, AutoModel, PreTrainedModel, Wav2Vec2FeatureExtractor
-from transformers.utils import logging as transformers_logging
 
 from firstshot.common.cache import seed_for
 from firstshot.common.errors import InputError, require_known
+from firstshot.common.hub_loading import load_whole, loading
+from firstshot.common.method import UNTRAINED
 from firstshot.common.pretrained import locate
-from firstshot.systems.thuee_pretrained.settings import ARCHITECTURES, UNTRAINED, EncoderSettings
+from firstshot.systems.thuee_pretrained.settings import ARCHITECTURES, EncoderSettings
 
 # SpecAugment draws on numpy's global generator, which no checkpoint holds, and the report uses neither.
 _NO_MASKING = {"apply_spec_augment": False, "mask_time_prob": 0.0, "mask_feature_prob": 0.0, "layerdrop": 0.0}
@@ -41,7 +40,7 @@ def load_backbone(settings: EncoderSettings) -> Backbone:
         torch.manual_seed(seed_for(torch.initial_seed(), settings.model))
         return tiny_backbone(settings.model.removeprefix(UNTRAINED))
     folder = locate(settings.model).fetch()
-    with _loading(settings.model):
+    with loading(settings.model):
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
         if config.model_type not in ARCHITECTURES:
             raise InputError(
@@ -49,13 +48,10 @@ def load_backbone(settings: EncoderSettings) -> Backbone:
             )
         layers = min(settings.layers or config.num_hidden_layers, config.num_hidden_layers)
         config.update(_NO_MASKING | {"num_hidden_layers": layers})
-        model, found = AutoModel.from_pretrained(
-            folder, config=config, dtype=torch.float32, weights_only=True, output_loading_info=True
+        model = load_whole(
+            AutoModel, folder, unused="masked_spec_embed", config=config, dtype=torch.float32, weights_only=True
         )
         preprocessor = Wav2Vec2FeatureExtractor.from_pretrained(folder)
-    # transformers would fill these with random numbers. The mask embedding is unused here.
-    if missing := sorted(set(found["missing_keys"]) - {"masked_spec_embed"}):
-        raise InputError(f"{settings.model} lacks {len(missing)} weights, such as {missing[0]}. Give a whole model.")
     return model, preprocessor
 
 
@@ -68,20 +64,3 @@ def describe(backbone: Backbone) -> dict[str, Any]:
 def rebuild(description: dict[str, Any]) -> Backbone:
     config = AutoConfig.for_model(**description["config"])
     return AutoModel.from_config(config), Wav2Vec2FeatureExtractor(**description["preprocessor"])
-
-
-@contextmanager
-def _loading(model: str) -> Iterator[None]:
-    """Keep quiet about the layers that are cut on purpose, and turn a damaged file into one message."""
-    verbosity = transformers_logging.get_verbosity()
-    transformers_logging.set_verbosity_error()
-    transformers_logging.disable_progress_bar()
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:  # JSON, safetensors, pickle and torch each have their own
-        reason = str(error).strip().partition("\n")[0][:200]
-        raise InputError(f"{model} cannot be loaded as plain weights ({reason}). Download it again.") from error
-    finally:
-        transformers_logging.set_verbosity(verbosity)

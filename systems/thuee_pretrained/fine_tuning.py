@@ -13,12 +13,13 @@ from firstshot.common.calibration import target_mask
 from firstshot.common.dataset import Unit
 from firstshot.common.device import Compute
 from firstshot.common.embeddings import embed_clips
+from firstshot.common.method import attribute_class
 from firstshot.common.neighbours import neighbour_scores
-from firstshot.common.segments import even_segments, random_segments
+from firstshot.common.segments import even_segments, random_batch
 from firstshot.common.system import Context, TrainingData
 from firstshot.common.training import Schedule, Validation, train
 from firstshot.systems.thuee_pretrained.network import Aggregator, ArcFace, SegmentEncoder
-from firstshot.systems.thuee_pretrained.settings import EncoderSettings, class_of
+from firstshot.systems.thuee_pretrained.settings import EncoderSettings
 
 SEGMENTS_AT_ONCE = 10
 SELECTION_NEIGHBOURS = 2  # fixed, so that `neighbours` can change without a new training
@@ -50,8 +51,10 @@ class FineTuning:
     ) -> None:
         self.data, self.settings, self.context = data, settings, context
         self.compute = Compute.choose(context.device, settings.precision)
-        self.classes = {name: index for index, name in enumerate(sorted(set(map(class_of, data.fitted))))}
-        self.labels = torch.tensor([self.classes[class_of(each)] for each in data.fitted], device=self.compute.device)
+        self.classes = {name: index for index, name in enumerate(sorted(set(map(attribute_class, data.fitted))))}
+        self.labels = torch.tensor(
+            [self.classes[attribute_class(each)] for each in data.fitted], device=self.compute.device
+        )
         self.encoder = encoder.to(self.compute.device)
         arcface = ArcFace(settings.embedding_size, len(self.classes), settings.arcface_scale, settings.arcface_margin)
         self.arcface = arcface.to(self.compute.device)
@@ -61,9 +64,7 @@ class FineTuning:
         length = round(settings.segment_seconds * self.encoder.rate)
 
         def loss_of(batch_number: int) -> torch.Tensor:
-            rng = np.random.default_rng([context.seed, batch_number])
-            rows = rng.integers(len(fitted), size=settings.batch_size).tolist()
-            segments = random_segments([fitted[row].audio for row in rows], self.encoder.rate, length, rng)
+            rows, segments = random_batch(fitted, settings.batch_size, self.encoder.rate, length, context, batch_number)
             return self.arcface(self.encoder(segments, self.compute), self.labels[rows])
 
         if settings.freeze_convolutions:
@@ -104,7 +105,7 @@ class FineTuning:
         watched = self.data.watched(self.context.seed)
         embeddings = torch.from_numpy(self._embed([each.audio for each in watched])).to(self.compute.device)
         guesses = self.arcface.cosines(embeddings).argmax(dim=1).tolist()
-        hits = [guess == self.classes.get(class_of(each)) for guess, each in zip(guesses, watched, strict=True)]
+        hits = [guess == self.classes.get(attribute_class(each)) for guess, each in zip(guesses, watched, strict=True)]
         figures = {"attribute_accuracy": float(np.mean(hits))}
         if self.data.labelled:
             figures["development_score"] = metrics.harmonic_mean(
@@ -117,11 +118,7 @@ class FineTuning:
         memory, queries = (self._embed([each.audio for each in part]) for part in (unit.train, unit.test))
         scores = neighbour_scores(queries, memory, SELECTION_NEIGHBOURS, target_mask(unit.train))
         anomalous, target = np.array([each.clip.anomalous for each in unit.test], dtype=bool), target_mask(unit.test)
-        selections = [anomalous | domain for domain in (~target, target) if (domain & ~anomalous).any()]
-        return [
-            metrics.partial_auc(anomalous, scores),
-            *(metrics.auc(anomalous[each], scores[each]) for each in selections),
-        ]
+        return metrics.official_areas(anomalous, target, scores)
 
     def _embed(self, audio: Sequence[Audio]) -> np.ndarray:
         return clip_means(embed_segments(self.encoder, audio, self.settings, self.context, keep=False))

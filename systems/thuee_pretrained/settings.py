@@ -6,23 +6,23 @@ from typing import ClassVar, Literal
 from pydantic import Field
 
 from firstshot.common.dataset import Recording, Unit
-from firstshot.common.errors import InputError
-from firstshot.common.method import Cost, Method, NetworkSettings, SharedSettings, audio_seconds
-from firstshot.common.pretrained import locate
+from firstshot.common.method import (
+    UNTRAINED,
+    Cost,
+    Method,
+    PretrainedSettings,
+    SharedSettings,
+    audio_seconds,
+    require_two_classes,
+)
+from firstshot.common.pretrained import revisions
 
-UNTRAINED = "untrained:"  # before an architecture's name: a very small one with random weights
 ARCHITECTURES = ("wav2vec2", "hubert", "unispeech", "unispeech-sat", "wavlm")
 
 
-def class_of(recording: Recording) -> tuple[str, str, str]:
-    """Each combination of machine, section and attributes is a class: 167 in 2023."""
-    return recording.machine, recording.clip.section, recording.clip.attributes or ""
-
-
-class EncoderSettings(SharedSettings, NetworkSettings):
+class EncoderSettings(SharedSettings, PretrainedSettings):
     detector_fields: ClassVar[set[str]] = {"neighbours"}
 
-    model: str = Field(min_length=1)  # a hub name or a local folder
     layers: int = Field(0, ge=0)  # ours: keep only so many transformer layers; 0 keeps all
     freeze_convolutions: bool = False
     segment_seconds: float = Field(2.0, ge=0.1, le=30)
@@ -43,27 +43,12 @@ class EncoderSettings(SharedSettings, NetworkSettings):
     neighbours: int = Field(2, ge=1)
 
     @property
-    def is_pretrained(self) -> bool:
-        return not self.model.startswith(UNTRAINED)
-
-    @property
     def wants_labels(self) -> bool:
         return self.checkpoint == "best"
 
-    @property
-    def caveats(self) -> list[str]:
-        return [] if self.is_pretrained else ["not pretrained"]
-
     def check(self, fitted: Sequence[Recording]) -> dict[str, str]:
-        if len(set(map(class_of, fitted))) == 1:
-            raise InputError(
-                f"A classifier needs two classes, and all training clips are of {fitted[0].machine} with the same "
-                "attributes. Give --data more machines, or clips with attributes in their names."
-            )
-        if not self.is_pretrained:
-            return {}
-        found = locate(self.model)
-        return {found.name: found.revision}
+        require_two_classes(fitted)
+        return revisions(self.model) if self.is_pretrained else {}
 
     def cost(self, training: Sequence[Unit], scored: Sequence[Unit]) -> Cost:
         # For each second of audio. An uncut model is taken to be a large one.

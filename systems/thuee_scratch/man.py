@@ -11,7 +11,7 @@ from firstshot.common.dataset import Recording
 from firstshot.common.device import Compute, seeded
 from firstshot.common.embeddings import embed_clips
 from firstshot.common.neighbours import held_out_neighbour_scores, neighbour_scores
-from firstshot.common.segments import even_segments, random_segments
+from firstshot.common.segments import even_segments, random_batch
 from firstshot.common.state import State
 from firstshot.common.system import Fit, Scores, System, TrainingData
 from firstshot.common.training import Schedule, Validation, train
@@ -38,10 +38,10 @@ class ManSystem(System[ManSettings]):
             whole = nn.ModuleList([network, loss]).to(compute.device)
 
             def loss_of(batch_number: int) -> torch.Tensor:
-                rng = np.random.default_rng([self.context.seed, batch_number])
-                rows = rng.integers(len(data.fitted), size=settings.batch_size).tolist()
-                audio = [data.fitted[row].audio for row in rows]
-                segments = random_segments(audio, settings.sample_rate, settings.segment_length, rng)
+                rate, length = settings.sample_rate, settings.segment_length
+                rows, segments = random_batch(
+                    data.fitted, settings.batch_size, rate, length, self.context, batch_number
+                )
                 return loss(network(torch.from_numpy(segments).to(compute.device), compute), labels[rows])
 
             def measure() -> dict[str, float]:

@@ -6,8 +6,9 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import Field, StringConstraints
 
 from firstshot.common.dataset import Recording, Unit
-from firstshot.common.errors import InputError
-from firstshot.common.method import Cost, Method, NetworkSettings, SharedSettings, audio_seconds
+from firstshot.common.editions import EDITIONS
+from firstshot.common.errors import InputError, require_known
+from firstshot.common.method import Cost, Group, Method, NetworkSettings, SharedSettings, audio_seconds
 from firstshot.systems.thuee_scratch.man_labels import Heads
 
 GroupName = Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True, min_length=1)]
@@ -84,6 +85,13 @@ class NfcdeeSettings(Budget):
             return "all" if self.grouping == "all" else machine
         listed = next((group for group, machines in REPORT_GROUPS.items() if machine in machines), machine.lower())
         return self.groups.get(machine, listed)
+
+    def share_out(self, whole: Group) -> list[Group]:
+        known = {unit.machine for unit in whole.training}.union(
+            *(each.dev_machines + each.eval_machines for each in EDITIONS.values())
+        )
+        require_known("machine in thuee_nfcdee.groups", self.groups, sorted(known))
+        return super().share_out(whole)
 
     def cost(self, training: Sequence[Unit], scored: Sequence[Unit]) -> Cost:
         per_second = 2.5e-7 * self.fft_size * 512 / self.hop

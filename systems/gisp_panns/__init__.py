@@ -1,0 +1,1 @@
+"""System 3 of the GISP report: a fine-tuned CNN14."""

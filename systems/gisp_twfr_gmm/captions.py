@@ -1,0 +1,32 @@
+"""A clip's machine, condition and attributes as a sentence for the text encoder."""
+
+import re
+
+from firstshot.common.attributes import conditions_of
+from firstshot.common.dataset import Recording
+
+# The challenge's abbreviations, which mean nothing to a text encoder.
+_WORDS = {
+    "ac": "acceleration",
+    "bkg": "background",
+    "f-n": "factory noise",
+    "loc": "location",
+    "m-n": "mixed noise",
+    "mic": "microphone",
+    "n-lv": "noise level",
+    "pat": "pattern",
+    "spd": "speed",
+    "vel": "velocity",
+    "volt": "voltage",
+    "wt": "weight",
+}
+
+
+def caption(recording: Recording, anomalous: bool) -> str:
+    """Such as "The normal sound of a toy car with speed 31V and microphone 1."."""
+    machine = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", recording.machine).lower()
+    clip = recording.clip
+    details = [f"{_WORDS.get(name, name)} {value.replace('_', ' ')}" for name, value in conditions_of(clip, {})]
+    details += [f"id {clip.section}"] if clip.has_id or int(clip.section) else []
+    ending = f" with {' and '.join(details)}" if details else ""
+    return f"The {'anomaly' if anomalous else 'normal'} sound of a {machine}{ending}."
