@@ -89,6 +89,16 @@ class Cache:
         return self.folder / kind / f"{key}.safetensors"
 
 
+class NoCache(Cache):
+    """For a stream of clips that will not come again."""
+
+    def get(self, kind: str, key: str) -> None:
+        return None
+
+    def put(self, kind: str, key: str, state: State) -> None:
+        pass
+
+
 @cache
 def _warn_once(folder: Path, reason: str) -> None:
     logger.warning(

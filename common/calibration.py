@@ -9,10 +9,16 @@ from scipy.special import stdtrit
 
 from firstshot.common.cache import seed_for
 from firstshot.common.dataset import Recording, Unit
+from firstshot.common.errors import UsageError
 
 MIN_SPREAD = 1e-9
 DEFAULT_FALSE_ALARM_RATE = 0.1
 MIN_EXCEEDING_SCORES = 5  # with fewer scores above it, an empirical quantile is mostly luck
+
+
+def require_rate(false_alarm_rate: float) -> None:
+    if not 0 < false_alarm_rate < 1:
+        raise UsageError(f"The false-alarm rate is a fraction between 0 and 1, such as 0.1, not {false_alarm_rate}.")
 
 
 def held_out(unit: Unit, seed: int) -> np.ndarray:

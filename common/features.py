@@ -51,6 +51,11 @@ class LogMel:
 
 
 @cache
+def hann(size: int) -> np.ndarray:
+    return np.hanning(size + 1)[:-1].astype(np.float32)
+
+
+@cache
 def _window_and_bank(front_end: LogMel) -> tuple[np.ndarray, scipy.sparse.csr_array]:
     bank = torch_audio.load().functional.melscale_fbanks(
         n_freqs=front_end.fft_size // 2 + 1,
@@ -61,9 +66,8 @@ def _window_and_bank(front_end: LogMel) -> tuple[np.ndarray, scipy.sparse.csr_ar
         norm="slaney" if front_end.scale == "slaney" else None,
         mel_scale=front_end.scale,
     )
-    window = np.hanning(front_end.fft_size + 1)[:-1].astype(np.float32)
     # The bank is 98% zeros, and a sparse product also keeps BLAS's threads out of the way of ours.
-    return window, scipy.sparse.csr_array(bank.numpy().T)
+    return hann(front_end.fft_size), scipy.sparse.csr_array(bank.numpy().T)
 
 
 def extract(
@@ -98,6 +102,11 @@ def keep_freed_memory() -> None:
 
 def cached_features(feature: Callable[[Audio], np.ndarray], audio: Sequence[Audio], context: Context) -> np.ndarray:
     """(clips, ...) for a feature of fixed size. `feature` is a frozen dataclass, whose fields go into the key."""
+    if (memo := context.memo) is not None:
+        name = repr(feature)
+        new = [each for each in audio if (name, each.fingerprint) not in memo]
+        memo |= zip([(name, each.fingerprint) for each in new], extract(feature, new, context.threads), strict=True)
+        return np.stack([memo[name, each.fingerprint] for each in audio])
     key = digest(repr(feature), code_digest(feature.__module__), [each.fingerprint for each in audio])
 
     def compute() -> State:

@@ -10,6 +10,8 @@ from transformers.utils import logging as transformers_logging
 
 from firstshot.common.errors import InputError
 
+SPEECH_ARCHITECTURES = ("wav2vec2", "hubert", "unispeech", "unispeech-sat", "wavlm")
+
 
 @contextmanager
 def loading(model: str) -> Iterator[None]:

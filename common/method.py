@@ -1,13 +1,17 @@
 """What a run must know of a system before it starts, declared without importing the system's libraries."""
 
+import pkgutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from firstshot.common.dataset import Recording, Unit
 from firstshot.common.errors import InputError
+
+if TYPE_CHECKING:
+    from firstshot.common.system import Context, System
 
 Precision = Literal["auto", "fp32", "bf16"]
 UNTRAINED = "untrained:"  # before an architecture's name, in place of a model's: that network with random weights
@@ -126,3 +130,6 @@ class Method:
 
     def preset(self, name: str) -> Settings:
         return self.settings(**self.presets.get(name, {}))
+
+    def system(self, settings: Settings, context: "Context") -> "System":
+        return pkgutil.resolve_name(self.implementation)(self.name, settings, context)

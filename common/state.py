@@ -40,10 +40,13 @@ class State:
     def save(self, path: Path) -> None:
         arrays = {name: np.require(array, requirements="C") for name, array in self.arrays.items()}
         with atomic(path) as partial:
+            partial.touch()
+            usual_mode = partial.stat().st_mode
             try:
                 save_file(arrays, partial, {"notes": json.dumps(self.notes), "checksum": self.checksum})
             except SafetensorError as error:
                 raise OSError(f"{path}: {error}") from error
+            partial.chmod(usual_mode)  # safetensors leaves it readable by its owner alone
 
     @classmethod
     def load(cls, path: Path) -> Self:

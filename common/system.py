@@ -3,20 +3,31 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import compress
-from typing import Generic, Self, TypeVar
+from typing import Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from firstshot.common.audio import Audio
 from firstshot.common.cache import Cache
 from firstshot.common.dataset import Recording, Unit
+from firstshot.common.errors import require_known
 from firstshot.common.method import Settings
 from firstshot.common.state import State
 
 Scores = dict[str, np.ndarray]  # for each named system, one float per clip; higher is more anomalous
+DEVICES = ("auto", "cpu", "cuda", "mps")
 MAX_WATCHED_CLIPS = 128
 SettingsT = TypeVar("SettingsT", bound=Settings)
+
+
+@cache
+def usable_cores() -> int:
+    """Within the limits of a container or a batch job."""
+    import joblib
+
+    return joblib.cpu_count()
 
 
 @dataclass(frozen=True)
@@ -28,7 +39,11 @@ class Context:
     threads: int = 1
     device: str = "auto"
     checkpoint_key: str = ""
-    report: Callable[[float], None] = lambda fraction_done: None
+    report: Callable[[float], object] = lambda fraction_done: None
+    memo: dict[tuple[str, str], np.ndarray] | None = None  # features by clip, where the same clips come again and again
+
+    def __post_init__(self) -> None:
+        require_known("device", [self.device], DEVICES)
 
     def part(self, start: float, stop: float) -> Self:
         """For a piece of the work, which reports its own progress from 0 to 1."""
@@ -61,6 +76,21 @@ class Fit:
     attachments: Mapping[str, bytes] = field(default_factory=dict)  # files for the system's results folder, by path
 
 
+class Explanation(NamedTuple):
+    """Why a clip scores high."""
+
+    view: str
+    low_hz: float
+    high_hz: float
+    ratio: float  # how many times as far from normal as is usual, at the worst place
+    nearest: int  # the training clip that is most like it
+    curves: np.ndarray  # (2, values): that view of both clips, from 0 Hz to `highest_hz`
+    highest_hz: float
+
+    def __str__(self) -> str:
+        return f"{self.view} view, {self.low_hz:.0f}-{self.high_hz:.0f} Hz, {self.ratio:.1f} times the usual distance"
+
+
 class System(ABC, Generic[SettingsT]):
     """Two stages, each of which returns plain arrays, so that a system needs no code to save or load them."""
 
@@ -80,6 +110,10 @@ class System(ABC, Generic[SettingsT]):
     @abstractmethod
     def score(self, network: State, detector: State, audio: Sequence[Audio]) -> Scores:
         """Score each clip from its audio alone, whatever the other clips are."""
+
+    def explain(self, detector: State, audio: Sequence[Audio]) -> list[Explanation]:
+        """One for each clip, or none from a system that cannot say."""
+        return []
 
     def held_out_scores(self, network: State, recordings: Sequence[Recording], held_out: np.ndarray) -> Scores:
         """`Fit.calibration` for a system whose network is its whole detector."""

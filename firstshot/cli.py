@@ -11,11 +11,11 @@ import typer
 from typer import Option
 
 from firstshot import __version__
-from firstshot.commands import entries, running
+from firstshot.commands import detecting, entries, running
 from firstshot.common.errors import InputError, UsageError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (*running.COMMANDS, *entries.COMMANDS):
+for command in (*running.COMMANDS, *entries.COMMANDS, *detecting.COMMANDS):
     app.command()(command)
 
 

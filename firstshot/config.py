@@ -1,7 +1,7 @@
 """Settings and ensembles: the defaults, then the preset, then the config file, then `--set`."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -41,6 +41,14 @@ def resolve_config(preset: str, file: Path | None = None, assignments: Sequence[
         except UsageError as error:
             raise UsageError(f"{origin}: {error}") from None
     return config
+
+
+def with_members(names: Iterable[str], ensembles: Mapping[str, Ensemble]) -> list[str]:
+    systems = dict.fromkeys(names)
+    for name, ensemble in reversed(list(ensembles.items())):
+        if name in systems:
+            systems |= dict.fromkeys(ensemble.weights)
+    return list(systems)
 
 
 def _from_file(path: Path, config: Config) -> Iterator[Change]:

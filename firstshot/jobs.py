@@ -1,6 +1,5 @@
 """A job is one method on one group of machines with one seed. Each stage is cached under a key of its inputs."""
 
-import pkgutil
 import platform
 import time
 from collections.abc import Callable, Mapping
@@ -86,9 +85,7 @@ class Job:
         context = Context(self.seed, self.cache, threads, self.device, self.network_key, report)
         training_seconds = self._training_seconds_left()
         training_share = training_seconds / (training_seconds + self.cost.scoring)
-        network = self.cache.fetch("networks", self.network_key, lambda: self._train(context.part(0, training_share)))
-        if self.cache.has("networks", self.network_key):  # on a full disk, the last checkpoint is the only copy
-            self.cache.drop("checkpoints", self.network_key)
+        network = self.network(context.part(0, training_share), self.training_data())
         edges = np.linspace(training_share, 1, len(self.units) + 1).tolist()
         return [
             self._outcome(network, unit, context.part(*edges[index : index + 2]))
@@ -96,13 +93,18 @@ class Job:
         ]
 
     def system(self, context: Context) -> System:
-        return pkgutil.resolve_name(self.method.implementation)(self.method.name, self.settings, context)
+        return self.method.system(self.settings, context)
 
-    def _train(self, context: Context) -> State:
-        system = self.system(context)
-        started = time.monotonic()
-        network = system.train(self.training_data())
-        return State(network.arrays, network.notes | {"_seconds": time.monotonic() - started})
+    def network(self, context: Context, data: TrainingData) -> State:
+        def train() -> State:
+            system, started = self.system(context), time.monotonic()
+            network = system.train(data)
+            return State(network.arrays, network.notes | {"_seconds": time.monotonic() - started})
+
+        network = self.cache.fetch("networks", self.network_key, train)
+        if self.cache.has("networks", self.network_key):  # on a full disk, the last checkpoint is the only copy
+            self.cache.drop("checkpoints", self.network_key)
+        return network
 
     def _outcome(self, network: State, unit: Unit, context: Context) -> State:
         fitting_share = len(unit.train) / (len(unit.train) + len(unit.test))

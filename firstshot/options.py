@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from firstshot.common.calibration import DEFAULT_FALSE_ALARM_RATE
+from firstshot.common.calibration import DEFAULT_FALSE_ALARM_RATE, require_rate
 from firstshot.common.editions import SPLITS, Split, edition_of
 from firstshot.common.errors import UsageError, require_known
-
-DEVICES = ("auto", "cpu", "cuda", "mps")
+from firstshot.common.system import DEVICES
 
 
 @dataclass(frozen=True)
@@ -34,10 +33,7 @@ class Options:
     def __post_init__(self) -> None:
         require_known("split", [self.split], SPLITS)
         require_known("device", [self.device], DEVICES)
-        if not 0 < self.false_alarm_rate < 1:
-            raise UsageError(
-                f"The false-alarm rate is a fraction between 0 and 1, such as 0.1, not {self.false_alarm_rate}."
-            )
+        require_rate(self.false_alarm_rate)
         if not self.seeds or self.channel < 0 or (self.cores is not None and self.cores < 1):
             raise UsageError("A run needs at least one seed and one core, and channels count from 0.")
         if self.year is not None:

@@ -1,11 +1,9 @@
 """What a run will do and what it cannot, worked out and checked before any of it starts."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-
-import joblib
 
 from firstshot.common.cache import Cache
 from firstshot.common.dataset import Dataset, Unit, load_dataset, load_training_units
@@ -15,7 +13,8 @@ from firstshot.common.fusion import Ensemble
 from firstshot.common.ground_truth import is_labelled, truth_of
 from firstshot.common.method import Group, Method, Settings, SharedSettings
 from firstshot.common.sources import find_machines, training_folders
-from firstshot.config import resolve_config
+from firstshot.common.system import usable_cores
+from firstshot.config import resolve_config, with_members
 from firstshot.jobs import Job
 from firstshot.options import Options
 from firstshot.systems.registry import SYSTEMS
@@ -64,7 +63,7 @@ class Plan:
 
     @cached_property
     def cores(self) -> int:
-        return self.options.cores or joblib.cpu_count()
+        return self.options.cores or usable_cores()
 
     def training_units(self, settings: Settings) -> Sequence[Unit]:
         """What a method learns from. A fault in a shared set concerns its users alone, and is looked for once."""
@@ -146,7 +145,7 @@ def make_plan(options: Options) -> Plan:
         from firstshot.common.device import Compute  # loads torch
 
         Compute.choose(options.device, "fp32")
-    systems = _with_members(options.systems or known, config.ensembles)
+    systems = with_members(options.systems or known, config.ensembles)
     folders = find_machines(options.data, options.split, options.year, options.machines)
     dataset = load_dataset(folders, options.split, options.year, options.channel)
     plan = Plan(options, dataset, systems, _check_truth(dataset, folders, options.ground_truth))
@@ -168,14 +167,6 @@ def make_plan(options: Options) -> Plan:
             else:
                 plan.ensembles[name] = ensemble
     return plan
-
-
-def _with_members(names: Iterable[str], ensembles: Mapping[str, Ensemble]) -> list[str]:
-    systems = dict.fromkeys(names)
-    for name, ensemble in reversed(list(ensembles.items())):
-        if name in systems:
-            systems |= dict.fromkeys(ensemble.weights)
-    return list(systems)
 
 
 def _check_truth(dataset: Dataset, folders: Mapping[str, Path], ground_truth: Path | None) -> bool:

@@ -6,10 +6,11 @@ from firstshot.common.fusion import Ensemble
 from firstshot.systems.baseline_ae.settings import AUTOENCODER
 from firstshot.systems.gisp_panns.settings import PANNS
 from firstshot.systems.gisp_twfr_gmm.settings import MAX_GMM, TWFR_GMM, TWFR_PERTURB
+from firstshot.systems.multiview.settings import ENCODER_KNN, MULTIVIEW
 from firstshot.systems.thuee_pretrained.settings import ENCODERS
 from firstshot.systems.thuee_scratch.settings import MAN, NFCDEE
 
-METHODS = (AUTOENCODER, MAX_GMM, TWFR_GMM, TWFR_PERTURB, PANNS, MAN, NFCDEE, *ENCODERS)
+METHODS = (MULTIVIEW, ENCODER_KNN, AUTOENCODER, MAX_GMM, TWFR_GMM, TWFR_PERTURB, PANNS, MAN, NFCDEE, *ENCODERS)
 
 SYSTEMS = {system: method for method in METHODS for system in method.systems}
 
@@ -20,6 +21,10 @@ def _thuee(number: int, variant: str, suffix: str | None) -> Ensemble:
     return Ensemble(summary, dict.fromkeys([MAN.name, NFCDEE.name, *encoders], 1.0))
 
 
+def _ours(*others: str) -> Ensemble:
+    return Ensemble(f"Ours: multiview with {' and '.join(others)}", dict.fromkeys([MULTIVIEW.name, *others], 1.0))
+
+
 ENSEMBLES = {
     "gisp_ensemble": Ensemble(
         "GISP System 4: Systems 1 to 3", dict.fromkeys([MAX_GMM.name, TWFR_GMM.name, PANNS.name], 1.0)
@@ -28,6 +33,9 @@ ENSEMBLES = {
     "thuee_ensemble2": _thuee(2, "with the four encoders, tf-none", "_tf_none"),
     "thuee_ensemble3": _thuee(3, "with the four encoders, tf-min", "_tf_min"),
     "thuee_ensemble4": _thuee(4, "with the four encoders, mean-min", ""),
+    "firstshot_ensemble1": _ours("thuee_ensemble1"),
+    "firstshot_ensemble2": _ours("encoder_knn"),
+    "firstshot_ensemble3": _ours("encoder_knn", "thuee_ensemble4"),
 }
 
 
@@ -39,6 +47,9 @@ class Entry(NamedTuple):
 
 
 ENTRIES = {
+    "firstshot": Entry(
+        ("multiview", "firstshot_ensemble1", "firstshot_ensemble2", "firstshot_ensemble3"), needs_all=False
+    ),
     "gisp": Entry(("gisp_max_gmm", "gisp_twfr_gmm", "gisp_panns", "gisp_ensemble")),
     "thuee": Entry(("thuee_ensemble1", "thuee_ensemble2", "thuee_ensemble3", "thuee_ensemble4")),
 }

@@ -11,7 +11,9 @@ from transformers import AutoModel
 
 from firstshot.common.device import Compute
 from firstshot.common.errors import InputError
+from firstshot.common.hub_loading import SPEECH_ARCHITECTURES
 from firstshot.common.run_record import read_record
+from firstshot.common.speech_convolutions import TimeMajorConvolutions
 from firstshot.common.state import State
 from firstshot.config import resolve_config
 from firstshot.jobs import Job
@@ -19,9 +21,8 @@ from firstshot.options import Options
 from firstshot.run import run
 from firstshot.systems.registry import SYSTEMS
 from firstshot.systems.thuee_pretrained.backbone import load_backbone, tiny_backbone
-from firstshot.systems.thuee_pretrained.convolutions import TimeMajorConvolutions
 from firstshot.systems.thuee_pretrained.network import ArcFace, SegmentEncoder, statistics_pooling
-from firstshot.systems.thuee_pretrained.settings import ARCHITECTURES, EncoderSettings
+from firstshot.systems.thuee_pretrained.settings import EncoderSettings
 from firstshot.systems.thuee_pretrained.system import EncoderSystem
 
 FP32 = Compute(torch.device("cpu"), bf16=False)
@@ -50,7 +51,7 @@ def test_arcface_by_hand():
     assert loss(embedding, torch.tensor([1])).item() == pytest.approx(math.log(1 + math.exp(3**0.5)), abs=1e-5)
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("architecture", SPEECH_ARCHITECTURES)
 def test_each_architecture_trains_saves_and_reloads(dataset, context, architecture):
     before = saved(architecture).state_dict()
     settings = resolve_config("tiny", None, ["thuee_hubert.model=model"]).settings["thuee_hubert"]
@@ -113,7 +114,7 @@ def test_the_models_own_preprocessing_applies(normalise):
     assert heard[0].std(dim=1).tolist() == pytest.approx([1 if normalise else 0.1] * 2, rel=0.05)
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("architecture", SPEECH_ARCHITECTURES)
 @pytest.mark.parametrize("large", [False, True])
 def test_our_convolutions_give_transformers_values_and_gradients(architecture, large):
     config = tiny_backbone(architecture)[0].config

@@ -21,7 +21,7 @@ def test_every_package_is_listed_for_the_wheel():
     listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
     modules = [path for name in ("common", "eval", "submission", "systems") for path in (ROOT / name).rglob("*.py")]
     mapped = {".".join(["firstshot", *path.parent.relative_to(ROOT).parts]) for path in modules}
-    assert {"firstshot", "firstshot.commands"} | mapped == set(listed)
+    assert {"firstshot", "firstshot.commands", "firstshot.detector"} | mapped == set(listed)
 
 
 def test_planning_scoring_and_packaging_load_no_heavy_library():

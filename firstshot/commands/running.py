@@ -7,7 +7,18 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from firstshot.commands.shared import Assignments, GroundTruth, Machines, Systems, Year, names, print_tables
+from firstshot.commands.shared import (
+    Assignments,
+    ConfigFile,
+    Device,
+    GroundTruth,
+    Machines,
+    Preset,
+    Systems,
+    Year,
+    names,
+    print_tables,
+)
 from firstshot.common.editions import SPLITS, Split
 from firstshot.common.errors import InputError, UsageError, listed
 
@@ -26,16 +37,16 @@ def run(
     year: Year = None,
     systems: Systems = None,
     machines: Machines = None,
-    preset: Annotated[str, Option(help="paper, fast or tiny.")] = "fast",
+    preset: Preset = "fast",
     seed: Annotated[int | None, Option(min=0, help="Default: 0.")] = None,
     seeds: Annotated[int | None, Option(min=1, max=1000, help="Run seeds 0 to N-1.", metavar="N")] = None,
-    config: Annotated[Path | None, Option(metavar="FILE", help="YAML with settings and your own ensembles.")] = None,
+    config: ConfigFile = None,
     assignments: Assignments = None,
     ground_truth: GroundTruth = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="Default: results/<year>/<split>.")] = None,
     false_alarm_rate: Annotated[float, Option(help="The share of normal clips to flag.")] = 0.1,
     channel: Annotated[int, Option(help="Which channel to hear, counted from 0.")] = 0,
-    device: Annotated[str, Option(help="Where networks train: auto, cpu, cuda or mps.")] = "auto",
+    device: Device = "auto",
     cores: Annotated[int | None, Option(help="How many CPU cores to use. Default: all.")] = None,
 ) -> None:
     """Fit systems, write the official CSVs, and compare the results."""

@@ -17,6 +17,9 @@ Machines = Annotated[list[str] | None, Option(metavar="A,B", help="Default: all.
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="SYSTEM.KEY=VALUE", help="Change a setting. Repeatable.")
 ]
+Preset = Annotated[str, Option(help="paper, fast or tiny.")]
+ConfigFile = Annotated[Path | None, Option(metavar="FILE", help="YAML with settings and your own ensembles.")]
+Device = Annotated[str, Option(help="Where networks run: auto, cpu, cuda or mps.")]
 GroundTruth = Annotated[
     Path | None, Option(metavar="DIR", help="The official evaluator's folder, for unlabelled clips.")
 ]

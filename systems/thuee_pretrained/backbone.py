@@ -7,10 +7,10 @@ from transformers import AutoConfig, AutoModel, PreTrainedModel, Wav2Vec2Feature
 
 from firstshot.common.cache import seed_for
 from firstshot.common.errors import InputError, require_known
-from firstshot.common.hub_loading import load_whole, loading
+from firstshot.common.hub_loading import SPEECH_ARCHITECTURES, load_whole, loading
 from firstshot.common.method import UNTRAINED
 from firstshot.common.pretrained import locate
-from firstshot.systems.thuee_pretrained.settings import ARCHITECTURES, EncoderSettings
+from firstshot.systems.thuee_pretrained.settings import EncoderSettings
 
 # SpecAugment draws on numpy's global generator, which no checkpoint holds, and the report uses neither.
 _NO_MASKING = {"apply_spec_augment": False, "mask_time_prob": 0.0, "mask_feature_prob": 0.0, "layerdrop": 0.0}
@@ -30,7 +30,7 @@ Backbone = tuple[PreTrainedModel, Wav2Vec2FeatureExtractor]
 
 
 def tiny_backbone(architecture: str) -> Backbone:
-    require_known("architecture", [architecture], ARCHITECTURES)
+    require_known("architecture", [architecture], SPEECH_ARCHITECTURES)
     return AutoModel.from_config(AutoConfig.for_model(architecture, **_TINY, **_NO_MASKING)), Wav2Vec2FeatureExtractor()
 
 
@@ -42,9 +42,9 @@ def load_backbone(settings: EncoderSettings) -> Backbone:
     folder = locate(settings.model).fetch()
     with loading(settings.model):
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
-        if config.model_type not in ARCHITECTURES:
+        if config.model_type not in SPEECH_ARCHITECTURES:
             raise InputError(
-                f"{settings.model} is a {config.model_type} model. Give one of {', '.join(ARCHITECTURES)}."
+                f"{settings.model} is a {config.model_type} model. Give one of {', '.join(SPEECH_ARCHITECTURES)}."
             )
         layers = min(settings.layers or config.num_hidden_layers, config.num_hidden_layers)
         config.update(_NO_MASKING | {"num_hidden_layers": layers})

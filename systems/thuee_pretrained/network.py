@@ -8,8 +8,8 @@ from torch import nn
 from torch.nn.functional import cross_entropy, normalize, one_hot
 
 from firstshot.common.device import Compute
+from firstshot.common.speech_convolutions import TimeMajorConvolutions
 from firstshot.systems.thuee_pretrained.backbone import Backbone
-from firstshot.systems.thuee_pretrained.convolutions import TimeMajorConvolutions
 
 
 def statistics_pooling(frames: torch.Tensor) -> torch.Tensor:

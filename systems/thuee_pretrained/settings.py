@@ -17,8 +17,6 @@ from firstshot.common.method import (
 )
 from firstshot.common.pretrained import revisions
 
-ARCHITECTURES = ("wav2vec2", "hubert", "unispeech", "unispeech-sat", "wavlm")
-
 
 class EncoderSettings(SharedSettings, PretrainedSettings):
     detector_fields: ClassVar[set[str]] = {"neighbours"}

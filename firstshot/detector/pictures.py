@@ -1,0 +1,74 @@
+"""A flagged window beside the normal clip that is most like it."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from firstshot.common.audio import Audio
+from firstshot.common.files import atomic
+from firstshot.systems.multiview.views import FLOOR, band_power, decibels
+
+if TYPE_CHECKING:
+    from firstshot.detector.model import Finding, Model
+
+RATE, BANDS, COLUMNS = 16_000, 64, 96
+STEPS_PER_DB = 1.5
+VIEW_TITLES = {
+    "steady": "Steady spectrum, each 1/8 of it about its own mean",
+    "loud": "Spectrum of the loudest moments",
+    "transients": "Spectrum of the sharpest clicks",
+    "flutter": "Change from one moment to the next",
+}
+
+
+def preview(audio: Audio) -> np.ndarray:
+    """(bands, columns) of bytes: a small spectrogram, which is all 0 for silence."""
+    power = band_power(audio.read(RATE), 256, 256, BANDS)
+    starts = np.arange(COLUMNS) * power.shape[1] // COLUMNS
+    levels = decibels(np.add.reduceat(power, starts, axis=1) / np.maximum(np.diff(starts, append=power.shape[1]), 1))
+    return (STEPS_PER_DB * (levels - 10 * np.log10(FLOOR))).clip(0, 255).astype(np.uint8)
+
+
+def draw(finding: "Finding", model: "Model", path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    why = finding.explanation
+    if why is None:
+        raise ValueError("only a finding with an explanation has a picture")
+    figure = Figure(figsize=(11, 6.5), layout="constrained")
+    panels = figure.subplot_mosaic("ab;cc", height_ratios=(3, 2))
+    images = np.stack([preview(finding.audio), model.previews[why.nearest]]) / STEPS_PER_DB
+    titles = (f"Flagged: {_short(finding.file.name)}", f"Nearest normal: {_short(model.normal_clips[why.nearest])}")
+    lowest, highest = np.quantile(images, (0.02, 0.998))
+    for key, image, title, times in zip(
+        "ab", images, titles, ((finding.start, finding.end), (0, model.window)), strict=True
+    ):
+        shown = panels[key].imshow(
+            image - highest,
+            "magma",
+            aspect="auto",
+            origin="lower",
+            extent=(*times, 0, RATE / 2),
+            vmin=lowest - highest,
+            vmax=0,
+        )
+        panels[key].hlines((why.low_hz, why.high_hz), *times, colors="cyan", linestyles="dashed", linewidth=1)
+        panels[key].set(xlabel="Time (s)", ylabel="Frequency (Hz)", ylim=(0, RATE / 2))
+        panels[key].set_title(title, fontsize=9, parse_math=False)
+    figure.colorbar(shown, ax=panels["b"], label="dB")
+
+    hertz = (np.arange(why.curves.shape[1]) + 0.5) * why.highest_hz / why.curves.shape[1]
+    panels["c"].axvspan(why.low_hz, why.high_hz, color="0.92")
+    panels["c"].plot(hertz, why.curves[1], color="tab:blue", label="Nearest normal")
+    panels["c"].plot(hertz, why.curves[0], color="tab:red", label="Flagged")
+    panels["c"].set(xlabel="Frequency (Hz)", ylabel="dB", xlim=(0, why.highest_hz))
+    panels["c"].set_title(VIEW_TITLES[why.view], fontsize=9)
+    panels["c"].legend()
+    figure.suptitle(f"Score {finding.score:.2f}: {why}")
+    with atomic(path) as partial:
+        figure.savefig(partial, format="png", dpi=100)
+
+
+def _short(name: str) -> str:
+    return name if len(name) <= 56 else f"...{name[-53:]}"

@@ -1,0 +1,1 @@
+"""Our own detectors, which need no gradient training."""

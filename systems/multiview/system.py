@@ -1,0 +1,80 @@
+"""`multiview`: each view is matched band by band, and any view that sees a fault raises the score."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from firstshot.common.audio import Audio
+from firstshot.common.dataset import Recording
+from firstshot.common.features import cached_features
+from firstshot.common.state import State
+from firstshot.common.system import Explanation, Fit, Scores, System
+from firstshot.systems.multiview.matcher import Matcher
+from firstshot.systems.multiview.settings import MultiviewSettings
+from firstshot.systems.multiview.views import GROUPS, WIDTHS, Views, columns_of
+
+PART_WIDTH = max(WIDTHS.values())
+
+
+class MultiviewSystem(System[MultiviewSettings]):
+    def fit(self, network: State, recordings: Sequence[Recording], held_out: np.ndarray) -> Fit:
+        parts = self.parts([each.audio for each in recordings])
+        matcher, unseen = Matcher.fit(parts, held_out, self.settings, self.context.threads)
+        return Fit(State(vars(matcher)), {self.name: joined(unseen)}, parameters=0)
+
+    def score(self, network: State, detector: State, audio: Sequence[Audio]) -> Scores:
+        return {self.name: joined(Matcher(**detector.arrays).ratios(self.parts(audio), self.context.threads))}
+
+    def explain(self, detector: State, audio: Sequence[Audio]) -> list[Explanation]:
+        matcher, parts = Matcher(**detector.arrays), self.parts(audio)
+        hertz = self.settings.sample_rate / 2 / GROUPS
+        explanations = []
+        for own, ratios in zip(
+            parts, matcher.ratios(parts, self.context.threads).reshape(len(parts), -1, GROUPS), strict=True
+        ):
+            view, nearest = int(ratios.mean(axis=1).argmax()), matcher.nearest(own)
+            first, last = _standing_out(ratios[view])
+            name = self._views[view]
+            curves = (
+                each[view * GROUPS : (view + 1) * GROUPS, : WIDTHS[name]].ravel()
+                for each in (own, matcher.memory[nearest])
+            )
+            explanations.append(
+                Explanation(
+                    name,
+                    first * hertz,
+                    (last + 1) * hertz,
+                    float(ratios[view].max()),
+                    int(matcher.rows[nearest]),
+                    np.stack(list(curves)),
+                    GROUPS * hertz,
+                )
+            )
+        return explanations
+
+    @property
+    def _views(self) -> list[str]:
+        return self.settings.views.split(",")
+
+    def parts(self, audio: Sequence[Audio]) -> np.ndarray:
+        """(clips, views * groups, values). Narrow views are filled up with zeros, which add no distance."""
+        features = cached_features(Views(self.settings.sample_rate), audio, self.context)
+        parts = np.zeros((len(audio), len(self._views), GROUPS, PART_WIDTH), np.float32)
+        for index, view in enumerate(self._views):
+            parts[:, index, :, : WIDTHS[view]] = features[:, :, columns_of(view)]
+        return parts.reshape(len(audio), -1, PART_WIDTH)
+
+
+def joined(ratios: np.ndarray) -> np.ndarray:
+    """The log of the root mean square over views of the mean over groups: about 0 for a normal clip.
+
+    Ratios need no scaling by their spread, which a few lone target clips would inflate.
+    """
+    return np.log(np.square(ratios.reshape(len(ratios), -1, GROUPS).mean(axis=2)).mean(axis=1)) / 2
+
+
+def _standing_out(ratios: np.ndarray) -> tuple[int, int]:
+    """The first and last of the adjacent groups that are at least half as far above normal as the worst."""
+    worst = int(ratios.argmax())
+    lower = np.flatnonzero(ratios - 1 < (ratios[worst] - 1) / 2)
+    return int(max(lower[lower < worst], default=-1)) + 1, int(min(lower[lower > worst], default=GROUPS)) - 1

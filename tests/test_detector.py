@@ -1,0 +1,214 @@
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+import soxr
+
+from firstshot.common.audio import open_audio
+from firstshot.common.errors import InputError
+from firstshot.detector import Model, fit
+from firstshot.systems.multiview.system import MultiviewSystem
+from firstshot.systems.registry import SYSTEMS
+
+STORED = Path(__file__).parent / "stored" / "model_v1"
+
+
+def hum(seed, seconds=1.0, whine=0.0, pitch=440):
+    time = np.arange(round(16000 * seconds)) / 16000
+    noise = np.random.RandomState(seed).normal(0, 0.02, len(time))  # its numbers are fixed for good
+    return noise + 0.1 * np.sin(2 * np.pi * pitch * time) + whine * np.sin(2 * np.pi * 3500 * time)
+
+
+def write(path, samples, rate=16000, **options):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    soundfile.write(path, soxr.resample(samples, 16000, rate), rate, **options)
+    return path
+
+
+def normal_folder(count=12):
+    for seed in range(count):
+        write(f"normal/{'fast' if seed % 2 else 'slöw run'}/take {seed}.wav", hum(seed, pitch=440 + seed % 2 * 60))
+    return "normal"
+
+
+def rows_of(path):
+    return list(csv.DictReader(Path(path).read_text(encoding="utf-8").splitlines()))
+
+
+def test_fit_and_detect_from_the_command_line(cli):
+    assert cli("fit", normal_folder(), "--model", "model").status == 0
+    shutil.rmtree("normal")
+    write("new/fine.FLAC", hum(100))
+    write("=1+1, $x^$.wav", hum(101, whine=0.05))
+    outcome = cli(
+        "detect", "--model", "model", "new", "=1+1, $x^$.wav", "--csv", "out/found.csv", "--pictures", "pictures"
+    )
+    assert outcome.status == 0
+    fine, faulty = rows_of("out/found.csv")
+    assert list(fine)[:3] == ["file", "score", "decision"]
+    assert (fine["file"], fine["decision"], fine["view"]) == ("new/fine.FLAC", "0", "")
+    assert [faulty[key] for key in ("file", "decision", "low_hz", "high_hz")] == [
+        "./=1+1, $x^$.wav",
+        "1",
+        "3000",
+        "4000",
+    ]
+    assert faulty["nearest_normal"].startswith("slöw run/take")
+    assert "3000-4000 Hz" in outcome.out
+    assert [path.read_bytes()[:4] for path in Path("pictures").iterdir()] == [b"\x89PNG"]
+
+
+@pytest.mark.parametrize(("name", "rate"), [("a.wav", 48000), ("a.flac", 44100), ("a.ogg", 22050), ("a.mp3", 44100)])
+def test_windows_are_the_pieces_of_the_whole_file_in_any_order(name, rate):
+    path = Path(write(name, np.stack([hum(1, 6.3), hum(2, 6.3)], axis=1), rate))
+    whole, windows = soundfile.read(path, dtype="float32")[0][:, 1], open_audio(path, 1).windows(1)
+    assert (len(windows), sum(each.frames for each in windows)) == (6, len(whole))
+    for each in [*windows, *reversed(windows)]:
+        np.testing.assert_allclose(each.read(rate), whole[each.offset : each.offset + each.frames], atol=1e-5)
+
+
+def test_a_long_recording_is_reported_with_times(monkeypatch):
+    monkeypatch.setattr("firstshot.detector.model.WINDOWS_AT_ONCE", 4)
+    model = fit(write("long.flac", hum(0, 30), 48000), window=2, false_alarm_rate=0.001)
+    write("later.wav", np.hstack([hum(1, 12), hum(2, 2, whine=0.05), hum(3, 6.2)]), 44100)
+    findings = list(model.detect("later.wav"))
+    assert (len(findings), findings[0].start, findings[-1].end) == (10, 0, pytest.approx(20.2))
+    worst = max(findings, key=lambda each: each.score)
+    assert (worst.flagged, round(worst.start), round(worst.end), findings[0].flagged) == (True, 12, 14, False)
+
+
+def test_windows_of_one_recording_never_calibrate_each_other(monkeypatch):
+    for seed in range(4):
+        write(f"normal/{seed}.wav", hum(seed, 5, pitch=400 + 300 * seed))
+    heard, meetings, own_fit, own_score = set(), [], MultiviewSystem.fit, MultiviewSystem.score
+
+    def spied_fit(self, network, recordings, held_out):
+        heard.clear()
+        heard.update(each.audio._path for each in recordings)
+        return own_fit(self, network, recordings, held_out)
+
+    def spied_score(self, network, detector, audio):
+        meetings.extend(each._path in heard for each in audio)
+        return own_score(self, network, detector, audio)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(MultiviewSystem, "fit", spied_fit)
+        patch.setattr(MultiviewSystem, "score", spied_score)
+        model = fit("normal", window=1)
+    assert meetings == [False] * 20
+    # Each day sounds a little different, and a threshold from within the days would flag every new one.
+    assert not any(each.flagged for each in model.detect(write("next.wav", hum(9, 5, pitch=550))))
+
+
+def test_the_false_alarm_rate_is_met_and_can_change_without_a_new_fit():
+    model = fit(normal_folder(120))
+    for seed in range(200):
+        write(f"new/{seed}.wav", hum(1000 + seed))
+    rates = [np.mean([each.flagged for each in model.detect("new", rate)]) for rate in (None, 0.5)]
+    assert rates == [pytest.approx(0.1, abs=0.07), pytest.approx(0.5, abs=0.15)]
+
+
+@pytest.mark.parametrize(
+    "system",
+    [
+        name
+        for name, method in SYSTEMS.items()
+        if name == method.name and name not in ("gisp_twfr_gmm", "thuee_hubert", "thuee_unispeech", "thuee_wavlm")
+    ]
+    + ["ae_mahala", "firstshot_ensemble1"],
+)
+def test_any_system_fits_saves_and_detects(system):
+    for seed in range(4):
+        write(f"normal/{seed % 2}/{seed}.wav", hum(seed, 3, pitch=440 + seed % 2 * 60))
+    short = [f"{name}.steps=2" for name in ("thuee_man", "thuee_nfcdee", "thuee_wav2vec2", "gisp_panns")]
+    model = fit("normal", system, window=1, preset="tiny", assignments=[*short, "ae.epochs=1"])
+    model.save("model")
+    shutil.rmtree("cache")
+    before, after = (
+        [each.score for each in one.detect(write("new.wav", hum(50, 2)))] for one in (model, Model.load("model"))
+    )
+    assert np.isfinite(before).all()
+    assert before == after
+    assert {path.suffix for path in Path("model").iterdir()} == {".json", ".safetensors"}
+
+
+def test_copies_and_silence_among_five_clips_change_nothing():
+    new = write("new.wav", hum(50))
+    expected = [each.score for each in fit(normal_folder(5)).detect(new)]
+    shutil.copytree("normal/fast", "normal/z copy")
+    write("normal/off.wav", np.zeros(16000))
+    Path("normal/notes.txt").touch()
+    Path("normal/._take.wav").touch()
+    Path("normal/fast/up").symlink_to("..")
+    model = fit("normal")
+    assert [each.score for each in model.detect(new)] == expected
+    assert [(np.isfinite(each.score), each.flagged) for each in model.detect("normal/off.wav")] == [(True, True)]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("normal/empty.wav", b"", "empty.wav cannot be read"),
+        ("normal/memo.m4a", b"....", "convert it to WAV"),
+        ("normal/short.ogg", hum(0, 0.05), "lasts 0.05 s"),
+        ("normal/anomaly_id_00_00000001.wav", hum(0), "normal recordings only"),
+        ("model/thesis.txt", b"mine", "other than a firstshot model"),
+    ],
+)
+def test_bad_input_is_named_and_nothing_is_written(cli, name, content, message):
+    normal_folder(5)
+    Path(name).parent.mkdir(exist_ok=True)
+    Path(name).write_bytes(content) if isinstance(content, bytes) else write(name, content)
+    outcome = cli("fit", "normal", "--model", "model")
+    assert (outcome.status, message in outcome.err, Path("model/model.json").exists()) == (1, True, False)
+
+
+def test_what_cannot_be_fitted_is_refused():
+    for index in range(6):
+        write(f"stereo/{index}.wav", np.stack([np.zeros(16000), hum(index)], axis=1))
+    with pytest.raises(InputError, match="another --channel"):
+        fit("stereo")
+    assert fit("stereo", channel=1).channel == 1
+    with pytest.raises(InputError, match="two classes"):
+        fit("stereo", "thuee_man", channel=1)
+    with pytest.raises(InputError, match="labelled anomalies"):
+        fit("stereo", "gisp_twfr_gmm", channel=1)
+
+
+def test_a_failure_leaves_the_earlier_model_and_csv_whole(cli, monkeypatch):
+    fit(normal_folder(6)).save("model")
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("firstshot.detector.model.write_text", lambda *given: 1 / 0)
+        fit(normal_folder(8)).save("model")
+    assert len(Model.load("model").normal_clips) == 6
+    fit("normal").save("model")
+    assert len(list(Path("model").iterdir())) == 2
+    cut = Path(write("cut.flac", hum(0, 20)))
+    cut.write_bytes(cut.read_bytes()[:200_000])
+    Path("found.csv").write_text("earlier")
+    assert "cut.flac" in cli("detect", "--model", "model", cut, "--csv", "found.csv").err
+    assert Path("found.csv").read_text() == "earlier"
+    assert "is no CSV file" in cli("detect", "--model", "model", "normal", "--csv", cut).err
+
+
+def test_a_version_1_model_still_gives_its_scores():
+    model = Model.load(STORED)
+    scores = [next(model.detect(write("new.wav", hum(50, whine=whine)))).score for whine in (0, 0.05)]
+    assert [*scores, model.calibration().threshold] == pytest.approx([0.1394, 0.7535, 0.0687], abs=1e-3)
+
+
+def test_a_damaged_or_later_model_is_named():
+    folder = shutil.copytree(STORED, Path("model"))
+    record = json.loads((folder / "model.json").read_text())
+    for change, message in [
+        ({"firstshot_model_format": 2}, "later firstshot"),
+        ({"window": "x"}, "damaged"),
+        ({"arrays": "1"}, "damaged"),
+    ]:
+        (folder / "model.json").write_text(json.dumps(record | change))
+        with pytest.raises(InputError, match=message):
+            Model.load(folder)
