@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from measure import Cost, cold_run, measure
+from measure import Cost, firstshot, measure
 
 
 def official(checkout: Path, data: Path, machines: list[str], epochs: int) -> Cost:
@@ -41,7 +41,9 @@ def main() -> None:
     print(f"official: {theirs}", flush=True)
     for precision in args.precisions.split(","):
         settings = ["--set", f"ae.epochs={args.epochs}", "--set", f"ae.precision={precision}"]
-        ours = cold_run(args.data, "--systems", "ae_mse,ae_mahala", "--machines", args.machines, *settings)
+        command = ["run", "dev", "--data", args.data.absolute(), "--systems", "ae_mse,ae_mahala", *settings]
+        with tempfile.TemporaryDirectory() as folder:
+            ours = firstshot(Path(folder), *command, "--machines", args.machines)
         print(f"firstshot, {precision}: {ours}; {theirs.seconds / ours.seconds:.2f}x", flush=True)
 
 

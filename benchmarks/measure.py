@@ -20,7 +20,7 @@ class Cost(NamedTuple):
     gigabytes: float  # resident sizes added up, so that shared libraries count once for each process
 
     def __str__(self) -> str:
-        return f"{self.seconds:.1f} s, {self.gigabytes:.2f} GB"
+        return f"{self.seconds:.2f} s, {self.gigabytes:.2f} GB"
 
 
 def measure(command: Sequence[str | Path], folder: Path, may_fail: bool = False, **environment: str) -> Cost:
@@ -32,7 +32,7 @@ def measure(command: Sequence[str | Path], folder: Path, may_fail: bool = False,
                 parent = psutil.Process(process.pid)
                 peak = max(peak, sum(each.memory_info().rss for each in [parent, *parent.children(recursive=True)]))
             with suppress(subprocess.TimeoutExpired):
-                process.wait(SAMPLE_SECONDS)
+                process.wait(min(SAMPLE_SECONDS, (time.perf_counter() - started) / 20))
         seconds = time.perf_counter() - started
         if process.returncode and not may_fail:
             log.seek(0)
@@ -40,8 +40,6 @@ def measure(command: Sequence[str | Path], folder: Path, may_fail: bool = False,
     return Cost(seconds, peak / 1e9)
 
 
-def cold_run(data: Path, *options: str) -> Cost:
-    """`firstshot run dev` as a whole command, from WAV to CSV, with an empty cache."""
-    with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "firstshot", "run", "dev", "--data", data.absolute(), *options]
-        return measure(command, Path(folder), FIRSTSHOT_CACHE=f"{folder}/cache")
+def firstshot(folder: Path, *arguments: str | Path) -> Cost:
+    """A whole command, with its cache and its results in `folder`."""
+    return measure([sys.executable, "-m", "firstshot", *arguments], folder, FIRSTSHOT_CACHE=f"{folder}/cache")

@@ -1,6 +1,6 @@
 """Where networks run, in which precision, and with which random numbers."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Self
@@ -9,6 +9,8 @@ import torch
 
 from firstshot.common.errors import UsageError
 from firstshot.common.method import Precision
+
+Step = Callable[[torch.Tensor], torch.Tensor]
 
 
 @dataclass(frozen=True)
@@ -34,18 +36,38 @@ class Compute:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)
 
 
-def gpu_gigabytes() -> list[float]:
-    if torch.backends.mps.is_available():
-        return [torch.mps.recommended_max_memory() / 1e9]
-    return [torch.cuda.get_device_properties(index).total_memory / 1e9 for index in range(torch.cuda.device_count())]
-
-
 def _gains_from_bf16(device: torch.device) -> bool:
     """Only with instructions for it: emulated bf16 is slower than fp32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     capabilities = torch.cpu.get_capabilities()
     return device.type == "cpu" and bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+
+
+def replayed(step: Step, device: torch.device) -> Step:
+    """On CUDA, record `step`'s kernels once for each shape of input, and from then on launch them all in one call.
+
+    `step` must not wait for the device, and its result holds until the next call.
+    """
+    if device.type != "cuda":
+        return step
+    graphs: dict[torch.Size, tuple[torch.cuda.CUDAGraph, torch.Tensor, torch.Tensor]] = {}
+    seen: set[torch.Size] = set()
+
+    def replay(given: torch.Tensor) -> torch.Tensor:
+        if given.shape not in seen:  # libraries set themselves up on first use, which cannot be recorded
+            seen.add(given.shape)
+            return step(given)
+        if given.shape not in graphs:
+            graph, slot = torch.cuda.CUDAGraph(), given.clone()
+            with torch.cuda.graph(graph):
+                graphs[given.shape] = graph, slot, step(slot)
+        graph, slot, result = graphs[given.shape]
+        slot.copy_(given)
+        graph.replay()
+        return result
+
+    return replay
 
 
 @contextmanager

@@ -41,6 +41,7 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
     detector_fields: ClassVar[set[str]] = set()  # changing these keeps the trained network
+    can_use_gpu: ClassVar[bool] = False
 
     def group_of(self, machine: str) -> str:
         """Machines of one group share a network."""
@@ -88,6 +89,8 @@ class SharedSettings(Settings):
 
 
 class NetworkSettings(Settings):
+    can_use_gpu: ClassVar[bool] = True
+
     precision: Precision = "auto"  # ours: bf16 where the hardware gains from it
 
 

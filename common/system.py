@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
 from itertools import compress
 from typing import Generic, NamedTuple, Self, TypeVar
 
@@ -20,14 +19,6 @@ Scores = dict[str, np.ndarray]  # for each named system, one float per clip; hig
 DEVICES = ("auto", "cpu", "cuda", "mps")
 MAX_WATCHED_CLIPS = 128
 SettingsT = TypeVar("SettingsT", bound=Settings)
-
-
-@cache
-def usable_cores() -> int:
-    """Within the limits of a container or a batch job."""
-    import joblib
-
-    return joblib.cpu_count()
 
 
 @dataclass(frozen=True)

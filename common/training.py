@@ -75,6 +75,7 @@ def train(
     """Train, or go on from a checkpoint, and return notes on how it went. `network` holds all that has weights.
 
     `loss_of(n)` must choose the n-th batch from n alone. That is what makes a resumed run exact.
+    It may set the gradients itself, and then returns a loss that needs none.
     """
     keep_freed_memory()
     key = f"{context.checkpoint_key}-{stage}"
@@ -119,7 +120,8 @@ def _step(
     shares = []
     for batch_number in range(step * schedule.accumulation, (step + 1) * schedule.accumulation):
         share = loss_of(batch_number) / schedule.accumulation
-        share.backward()
+        if share.requires_grad:
+            share.backward()
         shares.append(share.detach())
     if schedule.max_gradient_norm:
         nn.utils.clip_grad_norm_(network.parameters(), schedule.max_gradient_norm)

@@ -14,9 +14,10 @@ from firstshot import __version__
 from firstshot.common.cache import Cache, code_digest, digest
 from firstshot.common.calibration import held_out
 from firstshot.common.dataset import Unit
+from firstshot.common.errors import require_known
 from firstshot.common.method import Cost, Method, Settings
 from firstshot.common.state import State, grouped
-from firstshot.common.system import Context, Scores, System, TrainingData
+from firstshot.common.system import DEVICES, Context, Scores, System, TrainingData
 
 _LIBRARIES = (
     "numpy",
@@ -39,6 +40,12 @@ _LIBRARIES = (
 def versions() -> dict[str, str]:
     own = {"firstshot": __version__, "python": platform.python_version()}
     return own | {name: metadata.version(name) for name in _LIBRARIES}
+
+
+def device_for(settings: Settings, wanted: str, has_gpu: bool) -> str:
+    """Wherever that comes to the CPU, it is "cpu", and so one key in the cache."""
+    require_known("device", [wanted], DEVICES)
+    return wanted if settings.can_use_gpu and (has_gpu or wanted != "auto") else "cpu"
 
 
 @dataclass(frozen=True)

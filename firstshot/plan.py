@@ -11,16 +11,18 @@ from firstshot.common.editions import SPLITS
 from firstshot.common.errors import InputError, require_known
 from firstshot.common.fusion import Ensemble
 from firstshot.common.ground_truth import is_labelled, truth_of
+from firstshot.common.hardware import Gpu, usable_cores, usable_gpus
 from firstshot.common.method import Group, Method, Settings, SharedSettings
 from firstshot.common.sources import find_machines, training_folders
-from firstshot.common.system import usable_cores
 from firstshot.config import resolve_config, with_members
-from firstshot.jobs import Job
+from firstshot.jobs import Job, device_for
 from firstshot.options import Options
+from firstshot.slurm import gpu_options
 from firstshot.systems.registry import SYSTEMS
 from firstshot.workers import process_count
 
 START_SECONDS = 5  # a method's imports
+SLURM_CORES = 4  # for each job
 PAPER_GIGABYTES = 23  # what a card sold with 24 GB reports, at least
 NO_LABELS = "It needs labelled development clips, normal and anomalous. Add dev_data/ to the data."
 
@@ -63,7 +65,7 @@ class Plan:
 
     @cached_property
     def cores(self) -> int:
-        return self.options.cores or usable_cores()
+        return self.options.cores or (usable_cores() if self.options.slurm is None else SLURM_CORES)
 
     def training_units(self, settings: Settings) -> Sequence[Unit]:
         """What a method learns from. A fault in a shared set concerns its users alone, and is looked for once."""
@@ -94,14 +96,14 @@ class Plan:
             return labelled
         raise InputError(NO_LABELS)
 
-    @cached_property
-    def gpus(self) -> list[float]:
-        """The memory of each GPU that the run may use, in GB."""
-        if self.options.device == "cpu":
-            return []
-        from firstshot.common.device import gpu_gigabytes  # loads torch
+    @property
+    def gpus(self) -> Sequence[Gpu]:
+        """Those of this computer that the run may use."""
+        return () if self.options.device == "cpu" or self.options.slurm is not None else usable_gpus()
 
-        return gpu_gigabytes()
+    @property
+    def has_gpu(self) -> bool:
+        return bool(self.gpus or (self.options.device != "cpu" and gpu_options(self.options.slurm or {})))
 
     def folder(self, seed: int) -> Path:
         return self.out if seed == self.options.seeds[0] else self.out / f"seed{seed}"
@@ -122,9 +124,17 @@ class Plan:
         for step in self.steps:
             names = ", ".join(step.systems)
             seconds[names] = seconds.get(names, 0) + step.seconds_left(self.cores)
-        lines += [f"  {names}: {_duration(left, self.cores)}" for names, left in seconds.items()]
+        on_gpu = {", ".join(step.systems) for step in self.steps if step.jobs[0].device != "cpu"}
+        lines += [
+            f"  {names}: {_duration(left, self.cores)}{', and much less on the GPU' * (names in on_gpu and left > 0)}"
+            for names, left in seconds.items()
+        ]
         lines += [f"  {', '.join(self.ensembles)}: from those scores"] if self.ensembles else []
-        if self.options.preset == "fast" and not self.options.systems and max(self.gpus, default=0) >= PAPER_GIGABYTES:
+        if (
+            self.options.preset == "fast"
+            and not self.options.systems
+            and any(gpu.gigabytes >= PAPER_GIGABYTES for gpu in self.gpus)
+        ):
             lines.append("  This GPU is large enough for the reports' own models and budgets: --preset paper")
         return "\n".join(lines + [f"  Left out: {line}" for line in by_reason(self.left_out)])
 
@@ -141,7 +151,7 @@ def make_plan(options: Options) -> Plan:
     config = resolve_config(options.preset, options.config, options.assignments)
     known = [*SYSTEMS, *config.ensembles]
     require_known("system", options.systems, known)
-    if options.device in ("cuda", "mps"):
+    if options.device in ("cuda", "mps") and options.slurm is None:
         from firstshot.common.device import Compute  # loads torch
 
         Compute.choose(options.device, "fp32")
@@ -180,14 +190,12 @@ def _check_truth(dataset: Dataset, folders: Mapping[str, Path], ground_truth: Pa
 
 
 def _jobs(plan: Plan, method: Method, settings: Settings, seed: int) -> list[Job]:
-    if settings.needs_gpu and not plan.options.systems and not plan.gpus:
+    if settings.needs_gpu and not plan.options.systems and not plan.has_gpu:
         raise InputError("It takes many hours without a GPU. Name it in --systems to run it all the same.")
     labelled = plan.labelled if settings.wants_labels else ()
+    device = device_for(settings, plan.options.device, settings.can_use_gpu and plan.has_gpu)
     groups = settings.share_out(Group(tuple(plan.training_units(settings)), plan.dataset.units, labelled))
-    jobs = [
-        Job(method, settings, each.training, each.scored, seed, plan.options.device, Cache(), each.labelled)
-        for each in groups
-    ]
+    jobs = [Job(method, settings, each.training, each.scored, seed, device, Cache(), each.labelled) for each in groups]
     return [replace(job, models=settings.check(job.training_data().fitted)) for job in jobs]
 
 

@@ -1,12 +1,16 @@
+import copy
+
 import numpy as np
 import pytest
 import torch
 
+from firstshot.common.device import Compute
 from firstshot.common.errors import InputError
 from firstshot.common.system import TrainingData
 from firstshot.systems.baseline_ae.mahalanobis import precisions, selective_distance
 from firstshot.systems.baseline_ae.network import Vectors, autoencoder, front_end
 from firstshot.systems.baseline_ae.settings import AutoencoderSettings
+from firstshot.systems.baseline_ae.step import FlatAutoencoder
 from firstshot.systems.baseline_ae.system import AutoencoderSystem
 
 SMALL = AutoencoderSettings(width=16, epochs=8, batch_size=64, learning_rate=0.02)
@@ -41,6 +45,32 @@ def test_covariances_are_centred_by_batch_and_domain_and_divided_by_vectors():
 
 def test_without_target_clips_there_is_one_covariance():
     assert precisions([(torch.randn(50, 8), torch.zeros(50, dtype=torch.bool))], bands=4).shape == (1, 4, 4)
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("bf16", 0.05)])
+def test_the_written_out_step_is_autograds(precision, tolerance):
+    torch.manual_seed(0)
+    network, batch = autoencoder(SMALL), torch.randn(64, 640) - 1
+    reference = copy.deepcopy(network)
+    flat = FlatAutoencoder(network, Compute.choose("cpu", precision))
+    reference.load_state_dict(network.state_dict())
+    optimizers = [torch.optim.SGD(each.parameters(), 1) for each in (flat, reference)]
+    before = copy.deepcopy(network.state_dict())
+    flat.attach_gradient()
+    with Compute.choose("cpu", precision).autocast():
+        expected = torch.nn.functional.mse_loss(reference(batch).float(), batch)
+    expected.backward()
+    assert flat(batch).item() == pytest.approx(expected.item(), rel=tolerance / 10)
+    for optimizer in optimizers:
+        optimizer.step()
+    changes = [
+        [each.state_dict()[name] - start for name, start in before.items() if start.dim()]
+        for each in (network, reference)
+    ]
+    ours, theirs = (torch.cat([part.flatten() for part in each]) for each in changes)
+    assert (ours - theirs).norm() < tolerance * theirs.norm()
+    if precision == "fp32":
+        torch.testing.assert_close(*changes, atol=1e-5, rtol=1e-3)
 
 
 def test_training_lowers_the_loss(dataset, context):

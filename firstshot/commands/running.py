@@ -47,7 +47,11 @@ def run(
     false_alarm_rate: Annotated[float, Option(help="The share of normal clips to flag.")] = 0.1,
     channel: Annotated[int, Option(help="Which channel to hear, counted from 0.")] = 0,
     device: Device = "auto",
-    cores: Annotated[int | None, Option(help="How many CPU cores to use. Default: all.")] = None,
+    cores: Annotated[int | None, Option(help="How many CPU cores to use. Default: all; on Slurm, 4 a job.")] = None,
+    slurm: Annotated[bool, Option("--slurm", help="Run the jobs on Slurm.")] = False,
+    sbatch: Annotated[
+        list[str] | None, Option(metavar="KEY=VALUE", help="An option of sbatch, such as partition=gpu. Repeatable.")
+    ] = None,
 ) -> None:
     """Fit systems, write the official CSVs, and compare the results."""
     from firstshot.options import Options
@@ -71,6 +75,7 @@ def run(
         channel=channel,
         device=device,
         cores=cores,
+        slurm=dict(each.lstrip("-").partition("=")[::2] for each in sbatch or ()) if slurm or sbatch else None,
     )
     _report([run(options)])
 

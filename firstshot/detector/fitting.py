@@ -19,14 +19,15 @@ from firstshot.common.clips import Clip, parse_name
 from firstshot.common.dataset import MIN_TRAINING_CLIPS, Recording, Unit
 from firstshot.common.errors import InputError, UsageError, listed, require_known
 from firstshot.common.features import extract
+from firstshot.common.hardware import usable_cores, usable_gpus
 from firstshot.common.method import Group
 from firstshot.common.state import State
-from firstshot.common.system import Context, Scores, System, TrainingData, usable_cores
+from firstshot.common.system import Context, Scores, System, TrainingData
 from firstshot.config import resolve_config, with_members
 from firstshot.detector.model import Member, Model
 from firstshot.detector.pictures import preview
 from firstshot.detector.recordings import open_recordings
-from firstshot.jobs import Job, versions
+from firstshot.jobs import Job, device_for, versions
 from firstshot.systems.registry import SYSTEMS
 
 DEFAULT_SYSTEM = "multiview"
@@ -65,7 +66,15 @@ def fit(
         if settings.wants_labels:
             raise InputError(f"{method.name} needs labelled anomalies of other machines. Choose another --system.")
         settings.share_out(Group((windows.unit,), (windows.unit,), ()))
-        job = Job(method, settings, (windows.unit,), (), seed, device, Cache())
+        job = Job(
+            method,
+            settings,
+            (windows.unit,),
+            (),
+            seed,
+            device_for(settings, device, settings.can_use_gpu and bool(usable_gpus())),
+            Cache(),
+        )
         members[method.name] = _fit_member(replace(job, models=settings.check(windows.unit.train)), windows)
     ensembles = {name: dict(each.weights) for name, each in resolved.ensembles.items() if name in systems}
     notes = {"preset": preset, "seed": seed, "versions": versions()}

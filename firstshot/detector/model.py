@@ -17,9 +17,10 @@ from firstshot.common.calibration import Calibration, require_rate
 from firstshot.common.errors import InputError
 from firstshot.common.files import read_text, visible, write_text
 from firstshot.common.fusion import Scored, fuse
+from firstshot.common.hardware import usable_cores
 from firstshot.common.method import Settings
 from firstshot.common.state import State, grouped
-from firstshot.common.system import Context, Explanation, Scores, System, usable_cores
+from firstshot.common.system import Context, Explanation, Scores, System
 from firstshot.detector.recordings import Paths, open_recordings
 from firstshot.systems.registry import METHODS
 

@@ -12,7 +12,8 @@ from firstshot.common.audio import Audio
 from firstshot.common.cache import seed_for
 from firstshot.common.calibration import target_mask
 from firstshot.common.dataset import Recording
-from firstshot.common.device import Compute, cpu_threads, seeded
+from firstshot.common.device import Compute, cpu_threads, replayed, seeded
+from firstshot.common.features import one_blas_thread
 from firstshot.common.state import State, grouped
 from firstshot.common.system import Fit, Scores, System, TrainingData
 from firstshot.common.training import Schedule, train
@@ -20,6 +21,7 @@ from firstshot.common.weights import parameter_count, restored, to_arrays
 from firstshot.systems.baseline_ae.mahalanobis import precisions, selective_distance
 from firstshot.systems.baseline_ae.network import Vectors, autoencoder
 from firstshot.systems.baseline_ae.settings import AutoencoderSettings
+from firstshot.systems.baseline_ae.step import FlatAutoencoder
 
 CPU = torch.device("cpu")
 
@@ -58,7 +60,7 @@ class AutoencoderSystem(System[AutoencoderSettings]):
                 distances.append(selective_distance(residuals, inverses))
         return {"ae_mse": np.array(squared), "ae_mahala": np.array(distances)}
 
-    def _optimise(self, network: nn.Module, vectors: Vectors, seed: int, compute: Compute) -> dict[str, Any]:
+    def _optimise(self, network: nn.Sequential, vectors: Vectors, seed: int, compute: Compute) -> dict[str, Any]:
         size = self.settings.batch_size
         # Batch norm cannot train on a single row, so such a last batch is skipped.
         steps_per_epoch = len(vectors) // size + (len(vectors) % size > 1)
@@ -67,15 +69,19 @@ class AutoencoderSystem(System[AutoencoderSettings]):
         def shuffled(epoch: int) -> torch.Tensor:
             return torch.from_numpy(np.random.default_rng([seed, epoch]).permutation(len(vectors))).to(compute.device)
 
+        flat = FlatAutoencoder(network, compute)
+        step = replayed(lambda rows: flat(vectors[rows]), compute.device)
+
         def loss_of(batch_number: int) -> torch.Tensor:
             epoch, position = divmod(batch_number, steps_per_epoch)
-            batch = vectors[shuffled(epoch)[position * size : (position + 1) * size]]
-            with compute.autocast():
-                output = network(batch)
-            return nn.functional.mse_loss(output.float(), batch)
+            flat.attach_gradient()
+            return step(shuffled(epoch)[position * size : (position + 1) * size])
 
-        optimizer = torch.optim.Adam(network.parameters(), self.settings.learning_rate, fused=True)
-        return train(network, optimizer, loss_of, Schedule(self.settings.epochs * steps_per_epoch), self.context)
+        optimizer = torch.optim.Adam(flat.parameters(), self.settings.learning_rate, fused=True)
+        with one_blas_thread(), np.errstate(all="ignore"):  # the loop reports a loss that is not finite
+            log = train(flat, optimizer, loss_of, Schedule(self.settings.epochs * steps_per_epoch), self.context)
+        network.eval()
+        return log
 
     def _load(self, network: State) -> nn.Module:
         return restored(lambda: autoencoder(self.settings), network.group("weights"))

@@ -18,7 +18,6 @@ from firstshot.common.method import (
 from firstshot.systems.gisp_panns.checkpoint import AUDIOSET, revision_of
 
 FULL_WIDTH = 64
-UNTRAINED_FULL = f"{UNTRAINED}cnn14-full"  # for timing; any other untrained one is very narrow
 
 
 class PannsSettings(SharedSettings, PretrainedSettings):
@@ -34,14 +33,14 @@ class PannsSettings(SharedSettings, PretrainedSettings):
     @property
     def width(self) -> int:
         """Channels of the first convolution."""
-        return FULL_WIDTH if self.is_pretrained or self.model == UNTRAINED_FULL else 2
+        return FULL_WIDTH if self.is_pretrained else 2
 
     def check(self, fitted: Sequence[Recording]) -> dict[str, str]:
         require_two_classes(fitted)
         return revision_of(self.model) if self.is_pretrained else {}
 
     def cost(self, training: Sequence[Unit], scored: Sequence[Unit]) -> Cost:
-        per_second = 0.025 if self.width == FULL_WIDTH else 0.001
+        per_second = 0.025 if self.is_pretrained else 0.001
         trained_seconds = self.steps * self.batch_size * self.segment_seconds
         return Cost(4 * per_second * trained_seconds, per_second * audio_seconds(scored))
 

@@ -8,7 +8,7 @@ import torch
 from firstshot.common.audio import Audio
 from firstshot.common.cache import seed_for
 from firstshot.common.dataset import Recording
-from firstshot.common.device import Compute, cpu_threads, seeded
+from firstshot.common.device import Compute, cpu_threads, replayed, seeded
 from firstshot.common.features import LogMel, cached_features
 from firstshot.common.state import State
 from firstshot.common.system import Fit, Scores, System, TrainingData
@@ -31,9 +31,21 @@ class NfcdeeSystem(System[NfcdeeSettings]):
             network = FlowEnsemble(settings).to(compute.device)
             network.pooling.measure(windows)
 
+            weights = list(network.parameters())
+            gradients = [torch.zeros_like(each) for each in weights]
+
+            def differentiate(rows: torch.Tensor) -> torch.Tensor:
+                loss = network(windows[rows]).mean()
+                torch._foreach_copy_(gradients, torch.autograd.grad(loss, weights))
+                return loss.detach()
+
+            step = replayed(differentiate, compute.device)  # on a GPU, launching its many small kernels is all the cost
+
             def loss_of(batch_number: int) -> torch.Tensor:
                 rows = np.random.default_rng([seed, batch_number]).integers(len(windows), size=settings.batch_size)
-                return network(windows[rows.tolist()]).mean()
+                for weight, gradient in zip(weights, gradients, strict=True):
+                    weight.grad = gradient
+                return step(torch.from_numpy(rows).to(compute.device))
 
             validation = Validation(lambda: {"held_out_loss": float(network(watched).mean())}, settings.validations)
             optimizer = torch.optim.Adam(network.parameters(), settings.learning_rate, fused=True)

@@ -67,6 +67,8 @@ class ManSettings(Budget, NetworkSettings):
 
 
 class NfcdeeSettings(Budget):
+    can_use_gpu: ClassVar[bool] = True
+
     sample_rate: int = Field(16_000, ge=8_000, le=192_000)
     fft_size: int = Field(8192, ge=64, le=65_536)
     hop: int = Field(512, ge=16)

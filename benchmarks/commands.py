@@ -1,0 +1,62 @@
+"""The other commands as whole processes, and `detect` on long recordings beside merely decoding them."""
+
+import argparse
+import sys
+import tempfile
+import time
+from itertools import cycle, islice
+from pathlib import Path
+
+import numpy as np
+import soundfile
+import soxr
+from measure import firstshot, measure
+
+FORMATS = (("wav", 16_000, 1), ("wav", 48_000, 2), ("flac", 44_100, 2), ("ogg", 44_100, 2), ("mp3", 44_100, 2))
+
+
+def long_recording(path: Path, clips: list[Path], rate: int, channels: int, minutes: int) -> float:
+    """Write it, and return the seconds that decoding it takes."""
+    with soundfile.SoundFile(path, "w", rate, channels) as file:
+        for clip in islice(cycle(clips), 6 * minutes):
+            samples, own_rate = soundfile.read(clip, dtype="float32")
+            file.write(np.tile(np.resize(soxr.resample(samples, own_rate, rate), 10 * rate)[:, None], channels))
+    started = time.perf_counter()
+    for _ in soundfile.blocks(path, 10 * rate, dtype="float32"):
+        pass
+    return time.perf_counter() - started
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("machine", type=Path, help="a machine's folder, with train/ and test/")
+    parser.add_argument("--minutes", type=int, default=60)
+    args = parser.parse_args()
+    train, clips = args.machine.absolute() / "train", sorted(args.machine.absolute().glob("test/*.wav"))
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        print(f"python -c pass: {measure([sys.executable, '-c', 'pass'], folder)}")
+        for command in (
+            ["--help"],
+            ["systems"],
+            ["fit", train, "--model", "model"],
+            ["detect", "--model", "model", clips[0]],
+        ):
+            print(f"{command[0]}: {firstshot(folder, *command)}", flush=True)
+        for suffix, rate, channels, minutes in [
+            (*FORMATS[0], 10 * args.minutes),
+            *((*each, args.minutes) for each in FORMATS),
+        ]:
+            path = folder / f"long.{suffix}"
+            decoding = long_recording(path, clips, rate, channels, minutes)
+            cost = firstshot(folder, "detect", "--model", "model", path, "--csv", "found.csv")
+            print(
+                f"{minutes} min, {suffix}, {rate} Hz x {channels}: {cost}, "
+                f"{60 * minutes / cost.seconds:.0f}x real time; decoding {decoding:.1f} s",
+                flush=True,
+            )
+        print(f"demo: cold {firstshot(folder, 'demo')}; warm {firstshot(folder, 'demo')}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,64 @@
+"""Save the reports' pretrained architectures at full size with random weights, and a config file that names them.
+
+They take the time and memory of the real ones, and their scores mean nothing.
+"""
+
+import argparse
+from pathlib import Path
+
+import torch
+import transformers
+import yaml
+from diffusers import AudioLDMPipeline
+
+from firstshot.systems.gisp_panns.network import Extractor
+from firstshot.systems.gisp_panns.settings import FULL_WIDTH
+from firstshot.systems.gisp_twfr_gmm.untrained import untrained_audioldm
+from firstshot.systems.multiview.settings import AST
+
+# From `default_audioldm_config` in the authors' code.
+AUDIOLDM_S = {
+    "text": {},
+    "vae": {"block_out_channels": (128, 256, 512), "latent_channels": 8, "layers_per_block": 2},
+    "unet": {"block_out_channels": (128, 256, 384, 640), "layers_per_block": 2},
+    "vocoder": {
+        "upsample_initial_channel": 1024,
+        "upsample_rates": (5, 4, 2, 2, 2),
+        "upsample_kernel_sizes": (16, 16, 8, 4, 4),
+    },
+}
+LARGE = {"hidden_size": 1024, "intermediate_size": 4096, "num_hidden_layers": 24, "num_attention_heads": 16}
+LARGE |= {"feat_extract_norm": "layer", "do_stable_layer_norm": True, "conv_bias": True}
+
+
+def save_encoder(folder, kind, size, preprocessor):
+    transformers.AutoModel.from_config(transformers.AutoConfig.for_model(kind, **size)).save_pretrained(folder)
+    preprocessor.save_pretrained(folder)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--preset", default="paper", help="fast has base-size speech encoders")
+    parser.add_argument("--encoders", default="wav2vec2,wavlm")
+    args = parser.parse_args()
+    models = {"gisp_twfr_gmm": "audioldm", "gisp_panns": "cnn14.pth", "encoder_knn": "ast"}
+    models |= {f"thuee_{kind}": f"{kind}-{args.preset}" for kind in filter(None, args.encoders.split(","))}
+    for system, path in {system: args.folder / name for system, name in models.items()}.items():
+        if path.exists():
+            continue
+        if system == "gisp_twfr_gmm":
+            AudioLDMPipeline(**vars(untrained_audioldm(AUDIOLDM_S))).save_pretrained(path)
+        elif system == "gisp_panns":
+            torch.save({"model": Extractor(FULL_WIDTH).cnn14.state_dict()}, path)
+        elif system == "encoder_knn":
+            save_encoder(path, AST, {}, transformers.ASTFeatureExtractor())
+        else:
+            size = LARGE if args.preset == "paper" else {}
+            save_encoder(path, system.removeprefix("thuee_"), size, transformers.Wav2Vec2FeatureExtractor())
+    config = {system: {"model": str((args.folder / name).absolute())} for system, name in models.items()}
+    (args.folder / f"{args.preset}.yaml").write_text(yaml.safe_dump(config))
+
+
+if __name__ == "__main__":
+    main()
