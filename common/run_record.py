@@ -49,6 +49,15 @@ class RunRecord(BaseModel):
     files: list[str]
     complete: bool = True
 
+    def is_same_system(self, other: "RunRecord") -> bool:
+        """Whether both were made the same way, apart from the seed and the clips."""
+        recipe = ("system", "year", "generated", "settings", "models", "caveats", "channel", "complete")
+        return all(getattr(self, field) == getattr(other, field) for field in recipe)
+
+    def is_repeat_of(self, other: "RunRecord") -> bool:
+        """Whether this is the same system on the same clips, with another seed."""
+        return self.is_same_system(other) and self.data_digest == other.data_digest and self.seed != other.seed
+
     def write(self, folder: Path) -> None:
         content = {FORMAT_KEY: FORMAT_VERSION} | self.model_dump()
         write_text(folder / RECORD_NAME, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
@@ -64,5 +73,5 @@ def read_record(folder: Path) -> RunRecord | None:
         if content[FORMAT_KEY] > FORMAT_VERSION:
             raise InputError(f"{path} was written by a later firstshot. Upgrade to read it.")
         return RunRecord.model_validate(content)
-    except (ValidationError, ValueError, LookupError, TypeError):
+    except (ValidationError, ValueError, LookupError, TypeError, RecursionError):
         raise InputError(f"{path} is damaged. Delete its folder and run the system again.") from None

@@ -1,27 +1,22 @@
 """A score folder's result by the metric of its year."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
 import numpy as np
 
 from firstshot.common import metrics
-from firstshot.common.clips import DOMAINS
 from firstshot.common.editions import Edition, Task
 from firstshot.common.errors import InputError
-from firstshot.common.ground_truth import truth_of
 from firstshot.common.score_files import ScoreFolder, UnitScores
+from firstshot.eval.bootstrap import DEFAULT_RESAMPLES, Interval, interval_of, resampled_areas
+from firstshot.eval.trials import RANKED, Trials
 
-# The values that enter each form's ranking figure.
-RANKED = {
-    Task.IDS: ("auc", "pauc"),
-    Task.KNOWN_DOMAIN: ("auc_source", "auc_target", "pauc_source", "pauc_target"),
-    Task.HIDDEN_DOMAIN: ("auc_source", "auc_target", "pauc"),
-}
+CLIPS_PER_SECTION = 200  # since 2022
 
 
 @dataclass(frozen=True)
@@ -29,12 +24,14 @@ class UnitResult:
     machine: str
     section: str
     values: dict[str, float]  # fractions
+    trials: Trials
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Result:
     folder: ScoreFolder
     units: Sequence[UnitResult]
+    resamples: int = DEFAULT_RESAMPLES  # 0 for no intervals
 
     @property
     def edition(self) -> Edition:
@@ -51,19 +48,41 @@ class Result:
 
     def ranking_score(self, machine: str | None = None) -> float:
         """The official score, or 2020's mean AUC."""
-        return self.mean(["auc"] if self.edition.task is Task.IDS else RANKED[self.edition.task], machine)
+        return self.mean(self._ranked, machine)
+
+    @property
+    def _ranked(self) -> Sequence[str]:
+        return ["auc"] if self.edition.task is Task.IDS else RANKED[self.edition.task]
 
     def mean(self, names: Sequence[str], machine: str | None = None) -> float:
         """Harmonic over all units; for 2020, arithmetic over each machine's ids and then over the machines."""
         machines = [machine] if machine else self.machines
-        values = [found for each in machines if (found := self.values(names, each))]
+        return self._average(found for each in machines if (found := self.values(names, each)))
+
+    def _average(self, by_machine: Iterable[Sequence[float]]) -> float:
         if self.edition.task is Task.IDS:
-            return fmean(map(fmean, values))
-        return metrics.harmonic_mean(value for found in values for value in found)
+            return fmean(map(fmean, by_machine))
+        return metrics.harmonic_mean(value for values in by_machine for value in values)
 
     def values(self, names: Sequence[str], machine: str | None = None) -> list[float]:
         units = [unit for unit in self.units if machine in (None, unit.machine)]
         return [unit.values[name] for unit in units for name in names if name in unit.values]
+
+    @cached_property
+    def resampled(self) -> np.ndarray:
+        """The ranking score in each resample. Results for the same clips share their resamples."""
+        areas: dict[str, list[np.ndarray]] = {}
+        for unit in self.units:
+            name = self.edition.unit_name(unit.machine, unit.section)
+            found = resampled_areas(unit.trials, self.edition.task, self._ranked, name, self.resamples)
+            areas.setdefault(unit.machine, []).extend(found.values())
+        by_resample = zip(*(np.transpose(each).tolist() for each in areas.values()), strict=True)
+        return np.array([self._average(by_machine) for by_machine in by_resample])
+
+    @cached_property
+    def interval(self) -> Interval | None:
+        """How far the ranking score would move with other test clips of the same machines."""
+        return interval_of(self.ranking_score(), self.resampled) if self.resamples else None
 
     @property
     def false_alarm_rate(self) -> float | None:
@@ -71,34 +90,21 @@ class Result:
         rates = self.values(["false_alarm_rate"])
         return fmean(rates) if rates else None
 
-    @property
+    @cached_property
     def gap(self) -> str | None:
         """Why these figures are not for an official set, if they are not."""
-        if any(not self.values([name], machine) for name in RANKED[self.edition.task] for machine in self.machines):
+        if any(name not in unit.values for name in RANKED[self.edition.task] for unit in self.units):
             return "a machine has test clips of one domain only"
         return coverage_gap(self.folder)
 
-    def as_json(self) -> dict[str, Any]:
-        means = {f"mean_{name}": self.mean([name]) for name in RANKED[self.edition.task] if self.values([name])}
-        return {
-            "system": self.folder.name,
-            "year": self.edition.year,
-            "official_score": self.official_score,
-            **means,
-            "false_alarm_rate": self.false_alarm_rate,
-            "generated": self.folder.generated,
-            "partial": self.gap,
-            "units": [{"machine": unit.machine, "section": unit.section, **unit.values} for unit in self.units],
-        }
 
-
-def evaluate(folder: ScoreFolder, ground_truth: Path | None = None) -> Result:
-    """Clips with labels in their names need no `ground_truth`."""
-    return Result(folder, [_evaluate_unit(unit, folder.edition, ground_truth) for unit in folder.units])
+def evaluate(folder: ScoreFolder, ground_truth: Path | None = None, resamples: int = DEFAULT_RESAMPLES) -> Result:
+    """Clips with labels in their names need no `ground_truth`. The bootstrap runs when it is first asked for."""
+    return Result(folder, [_evaluate_unit(unit, folder.edition, ground_truth) for unit in folder.units], resamples)
 
 
 def coverage_gap(folder: ScoreFolder, only_eval: bool = False) -> str | None:
-    """How the folder's machines differ from an official set of its year, if they do."""
+    """How the folder's machines and clip counts differ from an official set of its year, if they do."""
     edition = folder.edition
     sections = Counter(unit.machine for unit in folder.units)
     sets = [edition.eval_machines] if only_eval else [edition.dev_machines, edition.eval_machines]
@@ -109,44 +115,31 @@ def coverage_gap(folder: ScoreFolder, only_eval: bool = False) -> str | None:
         return f"it has {len(known)} of the {len(official)} machines in the {edition.year} set{others}"
     if min(sections.values()) < edition.sections_per_machine:
         return f"a machine lacks some of its {'ids' if edition.task is Task.IDS else 'sections'}"
+    for unit in folder.units if edition.task is Task.HIDDEN_DOMAIN else ():
+        if len(unit.scores) != CLIPS_PER_SECTION:
+            return f"{unit.machine} has {len(unit.scores)} clips, not {CLIPS_PER_SECTION}"
     return None
 
 
 def _evaluate_unit(unit: UnitScores, edition: Edition, ground_truth: Path | None) -> UnitResult:
-    truth = truth_of(unit.scores, edition, unit.machine, unit.section, ground_truth, unit.path)
-    anomalous, target = np.array([truth[clip] for clip in unit.scores]).T
-    scores = np.array(list(unit.scores.values()))
-    in_domain = {f"_{name}": mask for name, mask in zip(DOMAINS, (~target, target), strict=True) if mask.any()}
-
+    trials = Trials.of(unit, edition, ground_truth)
+    anomalous, flagged = trials.anomalous, trials.flagged
     values = {}
-    for name, members in _selections(edition.task, anomalous, in_domain):
-        if anomalous[members].any() and not anomalous[members].all():
+    for name, members in trials.selections(edition.task):
+        if trials.has_both_labels(members):
             area = metrics.partial_auc if name.startswith("pauc") else metrics.auc
-            values[name] = area(anomalous[members], scores[members])
+            values[name] = area(anomalous[members], trials.scores[members])
         elif name in RANKED[edition.task]:
             absent = "normal" if anomalous[members].any() else "anomalous"
             raise InputError(
-                f"{unit.path}: {name} is undefined, since no {absent} clip enters it. Score all test clips."
+                f"{unit.origin}: {name} is undefined, since no {absent} clip enters it. Score all test clips."
             )
 
-    if unit.decisions is not None:
-        flagged = np.array([unit.decisions[clip] for clip in unit.scores])
-        for suffix, members in ({"": ~target} if edition.task is Task.IDS else in_domain).items():
+    if flagged is not None:
+        for domain, members in trials.domains.items():
+            suffix = "" if edition.task is Task.IDS else f"_{domain}"
             rates = metrics.precision_recall_f1(anomalous[members], flagged[members])
             values |= {name + suffix: rate for name, rate in zip(("precision", "recall", "f1"), rates, strict=True)}
-        if (normal_source := ~anomalous & ~target).any():
+        if (normal_source := ~anomalous & ~trials.target).any():
             values["false_alarm_rate"] = float(flagged[normal_source].mean())
-    return UnitResult(unit.machine, unit.section, values)
-
-
-def _selections(
-    task: Task, anomalous: np.ndarray, in_domain: dict[str, np.ndarray]
-) -> Iterator[tuple[str, np.ndarray]]:
-    """Which clips enter each area under the curve."""
-    if task is not Task.KNOWN_DOMAIN:
-        yield from (("auc", np.ones_like(anomalous)), ("pauc", np.ones_like(anomalous)))
-    if task is not Task.IDS:
-        for suffix, members in in_domain.items():
-            # Since 2022, a domain's normal clips face the anomalies of both domains.
-            yield f"auc{suffix}", members | anomalous if task is Task.HIDDEN_DOMAIN else members
-            yield f"pauc{suffix}", members
+    return UnitResult(unit.machine, unit.section, values, trials)

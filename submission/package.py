@@ -1,30 +1,36 @@
-"""One to four score folders, a team and a report, as a submission zip."""
+"""One to four score folders, a team and a report, as a validated submission zip."""
 
 import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from io import BytesIO
 from pathlib import Path
 
 from firstshot.common.editions import Task
 from firstshot.common.errors import InputError, UsageError
 from firstshot.common.files import atomic
-from firstshot.common.ground_truth import is_labelled
-from firstshot.common.run_record import read_record
 from firstshot.common.score_files import DECISIONS, ScoreFolder, official_files, read_folder
-from firstshot.eval.scoring import Result, coverage_gap, evaluate
+from firstshot.common.zip_paths import open_zip
+from firstshot.eval.scoring import coverage_gap
+from firstshot.submission import rules
+from firstshot.submission.check_report import read_pdf
+from firstshot.submission.draft import DRAFT_NAME, Draft
+from firstshot.submission.findings import Validation
 from firstshot.submission.meta import meta_yaml
+from firstshot.submission.systems import System
 from firstshot.submission.team import PLACEHOLDER, Team
+from firstshot.submission.technical_report import report_source, typeset
+from firstshot.submission.validate import check_entry
 
-MAX_SYSTEMS = 4
-MAX_REPORT_BYTES = 100 * 2**20
-TASK_FOLDER = "task2"
-CLIPS_PER_SECTION = 200  # since 2022
+_OWN_REPORT = "the technical report is only drafted (--report)"
 
 
 @dataclass(frozen=True)
 class Package:
     path: Path
     draft_reasons: Sequence[str]  # empty if the zip is ready to submit
+    warnings: Sequence[str] = ()
+    report_source: str | None = None  # in Typst, if the report was drafted
 
     def __str__(self) -> str:
         if not self.draft_reasons:
@@ -41,89 +47,93 @@ def package(
     entry: str = "",
 ) -> Package:
     """Write the zip into the folder `out`, with `entry` at the end of its name. The same inputs give the same bytes."""
-    if not 1 <= len(paths) <= MAX_SYSTEMS:
-        raise UsageError(f"A submission holds 1 to {MAX_SYSTEMS} systems, and {len(paths)} were given.")
+    if not 1 <= len(paths) <= rules.MAX_SYSTEMS:
+        raise UsageError(f"A submission holds 1 to {rules.MAX_SYSTEMS} systems, and {len(paths)} were given.")
     folders = [read_folder(path, year) for path in paths]
     _check(folders)
-    reasons = _draft_reasons(folders, team, report)
+    reasons = _draft_reasons(folders, team)
     team = team or PLACEHOLDER
+    systems = [System.of(folder, team, number) for number, folder in enumerate(folders, start=1)]
 
-    members: dict[str, bytes] = {}
-    if report is not None:
-        members[f"{team.label}.technical_report.pdf"] = _read_report(report)
-    for number, folder in enumerate(folders, start=1):
-        label = f"{team.label}_{number}"
-        files = {f"{label}.meta.yaml": meta_yaml(label, team, folder, _development_result(folder))}
-        files |= official_files(folder.edition, folder.units)
-        members |= {f"{label}/{name}": text.encode() for name, text in files.items()}
+    source = None
+    if report is None:
+        pdf = typeset(source := report_source(systems, team, reasons))
+        reasons.append(_OWN_REPORT)
+    else:
+        pdf = read_pdf(report)
+    content = _zipped(_members(systems, team, reasons) | {team.label + rules.REPORT_ENDING: pdf})
 
     marks = ["DRAFT" if reasons else "", "generated" if any(folder.generated for folder in folders) else ""]
     path = out / f"{'_'.join(filter(None, [*marks, team.label, entry]))}.zip"
-    _write_zip(path, members)
-    return Package(path, reasons)
+    found = Validation(path, folders[0].edition.year)
+    check_entry(open_zip(path, content), found)
+    if found.faults:
+        raise InputError(
+            "\n".join(["The zip would not be valid, and was not written.", *found.told(found.faults, "Fault")]).strip()
+        )
+    with atomic(path) as partial:
+        partial.write_bytes(content)
+    return Package(path, reasons, found.told(found.warnings, "Warning"), source)
 
 
 def _check(folders: Sequence[ScoreFolder]) -> None:
     first = folders[0]
     for folder in folders:
         for unit in folder.units:
-            if is_labelled(unit.scores):
+            if any(clip.anomalous is not None for clip in unit.scores):
                 raise InputError(
-                    f"{unit.path} lists clips by their labelled names, as a development run does. "
+                    f"{unit.origin} lists clips by their labelled names, as a development run does. "
                     "Package the scores of an `eval` run."
                 )
             if unit.decisions is None and folder.edition.task is not Task.IDS:
-                raise InputError(f"{unit.path} has no {DECISIONS} file beside it, which a submission needs. Add it.")
-        digests = {each.record.data_digest for each in (first, folder) if each.record}
-        if _clips(folder) != _clips(first) or len(digests) > 1:
+                raise InputError(f"{unit.origin} has no {DECISIONS} file beside it, which a submission needs. Add it.")
+        if not folder.has_clips_of(first):
             raise InputError(f"{folder.path} and {first.path} are for different clips. Run both on the same data.")
 
 
-def _clips(folder: ScoreFolder) -> list[object]:
-    return [(unit.machine, unit.scores.keys()) for unit in folder.units]
-
-
-def _draft_reasons(folders: Sequence[ScoreFolder], team: Team | None, report: Path | None) -> list[str]:
-    first = folders[0]
-    gap = coverage_gap(first, only_eval=True)
-    if not gap and first.edition.task is Task.HIDDEN_DOMAIN:
-        short = next((unit for unit in first.units if len(unit.scores) != CLIPS_PER_SECTION), None)
-        gap = f"{short.machine} has {len(short.scores)} clips, not {CLIPS_PER_SECTION}" if short else None
+def _draft_reasons(folders: Sequence[ScoreFolder], team: Team | None) -> list[str]:
     reasons = [
-        "the audio is generated" if any(folder.generated for folder in folders) else gap,
+        "the audio is generated" if any(folder.generated for folder in folders) else _gap(folders[0]),
         any(folder.record and folder.record.preset == "tiny" for folder in folders) and "the preset is tiny",
         *sorted({f"a system is {each}" for folder in folders if folder.record for each in folder.record.caveats}),
         team is None and "there is no team file (--team)",
-        report is None and "there is no technical report (--report)",
     ]
     return [reason for reason in reasons if reason]
 
 
-def _development_result(folder: ScoreFolder) -> Result | None:
-    """From the `dev` run beside an `eval` run, if it is of the same system in every respect."""
-    sibling = folder.path.resolve().parents[1] / "dev" / folder.name if len(folder.path.resolve().parents) > 1 else None
-    if folder.record is None or sibling is None or (record := read_record(sibling)) is None:
-        return None
-    same = {"system", "year", "generated", "settings", "models", "caveats", "seed", "channel", "complete"}
-    if record.model_dump(include=same) != folder.record.model_dump(include=same):
-        return None
-    development = read_folder(sibling)
-    return evaluate(development) if all(is_labelled(unit.scores) for unit in development.units) else None
+def _gap(folder: ScoreFolder) -> str | None:
+    """How the folder's clips differ from the evaluation set's, if they do."""
+    if gap := coverage_gap(folder, only_eval=True):
+        return gap
+    for unit in folder.units:
+        if (unit.machine, unit.section) not in rules.official_units(folder.edition):
+            return f"{folder.edition.unit_name(unit.machine, unit.section)} is not in the evaluation set"
+        names = {clip.name for clip in unit.scores}
+        if strays := names - (rules.official_clips(folder.edition, unit.section, names) or names):
+            return f"the evaluation set has no {min(strays)} of {unit.machine}"
+    return None
 
 
-def _read_report(path: Path) -> bytes:
-    if (
-        not path.is_file()
-        or path.stat().st_size > MAX_REPORT_BYTES
-        or b"%PDF-" not in (pdf := path.read_bytes())[:1024]
-    ):
-        raise InputError(f"{path} is not a PDF file of up to {MAX_REPORT_BYTES // 2**20} MB. Give --report one.")
-    return pdf
+def _members(systems: Sequence[System], team: Team, reasons: list[str]) -> dict[str, bytes]:
+    texts: dict[str, str] = {}
+    for system in systems:
+        files = official_files(system.folder.edition, system.folder.units)
+        files[system.label + rules.META_ENDING] = meta_yaml(system, team)
+        texts |= {f"{system.label}/{name}": text for name, text in files.items()}
+    if reasons:
+        first = systems[0].folder
+        clips: dict[str, dict[str, list[str]]] = {}
+        for unit in first.units:
+            clips.setdefault(unit.machine, {})[unit.section] = sorted(clip.name for clip in unit.scores)
+        texts[DRAFT_NAME] = Draft(year=first.edition.year, reasons=reasons, clips=clips).model_dump_json(indent=1)
+    return {name: text.encode() for name, text in texts.items()}
 
 
-def _write_zip(path: Path, members: Mapping[str, bytes]) -> None:
-    with atomic(path) as partial, zipfile.ZipFile(partial, "w") as archive:
+def _zipped(members: Mapping[str, bytes]) -> bytes:
+    content = BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
         for name in sorted(members):
-            member = zipfile.ZipInfo(f"{TASK_FOLDER}/{name}")  # dated 1980, whenever it is written
+            member = zipfile.ZipInfo(f"{rules.TASK_FOLDER}/{name}")  # dated 1980, whenever it is written
             member.create_system, member.external_attr = 3, 0o100644 << 16  # a plain Unix file, wherever
             archive.writestr(member, members[name], zipfile.ZIP_DEFLATED)
+    return content.getvalue()

@@ -1,16 +1,31 @@
-"""The team file: who submits."""
+"""The team file: who submits, and what the kit cannot know about the team's own systems."""
 
 import re
 import unicodedata
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from firstshot.common.errors import InputError
 from firstshot.common.yaml_files import describe, read_mapping
+from firstshot.submission.rules import DESCRIPTION_FIELDS, LABEL_PART, MAX_ABBREVIATION, TASK_FOLDER
 
 FORMAT_VERSION = 1
+# Latin letters that are not a plain letter with an accent.
+_UNDECOMPOSED = str.maketrans(
+    dict(zip("ØøŁłĐđ\N{LATIN SMALL LETTER DOTLESS I}ßÆæŒœ", [*"OoLlDdi", "ss", "Ae", "ae", "Oe", "oe"], strict=True))
+)
+EMAIL = r"^\S+@\S+$"
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=500)]
 
 
@@ -19,11 +34,47 @@ class Author(BaseModel):
 
     firstname: Text
     lastname: Text
-    email: Annotated[Text, StringConstraints(pattern=r"^\S+@\S+$")]
+    email: Annotated[Text, StringConstraints(pattern=EMAIL)]
     institution: Text
     department: str = ""
     location: str = ""
     corresponding: bool = False
+
+    @property
+    def affiliation(self) -> str:
+        return ", ".join(filter(None, [self.department, self.institution, self.location]))
+
+
+class ExternalData(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    name: Text
+    url: str | None = None
+
+
+class SystemNotes(BaseModel):
+    """What is given here outranks the run's record."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    name: Text | None = None
+    abbreviation: Annotated[Text, StringConstraints(max_length=MAX_ABBREVIATION)] | None = None
+    parameters: int | None = Field(default=None, ge=0)
+    description: dict[str, Text] = {}
+    external_datasets: list[ExternalData] = Field(default=[], max_length=100)
+    development: Path | None = None  # the system's score folder for the development set
+
+    @field_validator("description")
+    @classmethod
+    def _has_known_fields(cls, description: dict[str, str]) -> dict[str, str]:
+        if unknown := [key for key in description if key not in DESCRIPTION_FIELDS]:
+            raise ValueError(f"'{unknown[0]}' is none of {', '.join(DESCRIPTION_FIELDS)}")
+        return description
+
+    @field_validator("development")
+    @classmethod
+    def _beside_the_file(cls, path: Path | None, info: ValidationInfo) -> Path | None:
+        return info.context["folder"] / path if path and info.context else path
 
 
 class Team(BaseModel):
@@ -34,6 +85,9 @@ class Team(BaseModel):
     authors: list[Author] = Field(min_length=1, max_length=100)
     label_name: str = ""  # for a last name that has no plain Latin form
     source_code: str = ""
+    title: str = Field(default="", max_length=500)  # of a drafted report
+    abstract: str = Field(default="", max_length=5000)
+    systems: dict[str, SystemNotes] = Field(default={}, max_length=100)  # by the name of the score folder
 
     @model_validator(mode="after")
     def _can_be_labelled(self) -> Self:
@@ -50,21 +104,20 @@ class Team(BaseModel):
     def label(self) -> str:
         """`<Last>_<Inst>_task2`, to which each system adds its number."""
         name = _label_part(self.label_name or self.corresponding.lastname, "label_name")
-        return f"{name}_{_label_part(self.institute, 'institute')}_task2"
+        return f"{name}_{_label_part(self.institute, 'institute')}_{TASK_FOLDER}"
 
 
 def read_team(path: Path) -> Team:
     try:
-        return Team.model_validate(read_mapping(path))
+        return Team.model_validate(read_mapping(path), context={"folder": path.parent})
     except ValidationError as error:
         raise InputError(f"{path}: {describe(error)}. `firstshot package --help` shows a whole team file.") from None
 
 
 def _label_part(text: str, key: str) -> str:
-    """The organisers split labels on `_` and file names on `.`, so a part keeps only letters, digits and hyphens."""
-    decomposed = unicodedata.normalize("NFKD", text)
+    decomposed = unicodedata.normalize("NFKD", text).translate(_UNDECOMPOSED)
     part = "".join(character for character in decomposed if character.isalnum() or character == "-")
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9-]{0,63}", part):
+    if not re.fullmatch(LABEL_PART, part):
         raise ValueError(f"'{text}' cannot be part of a label; set `{key}` in the letters A to Z")
     return part
 

@@ -9,7 +9,7 @@ from rich.console import Console
 from typer import Option
 
 if TYPE_CHECKING:
-    from firstshot.eval.tables import Table
+    from firstshot.eval.table_formats import Table
 
 Year = Annotated[int | None, Option(help="2020 to 2026. Read from folder and file names unless given.")]
 Systems = Annotated[list[str] | None, Option(metavar="A,B", help="Default: all. `firstshot systems` lists them.")]

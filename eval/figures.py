@@ -1,0 +1,109 @@
+"""What the report draws for one unit, as shapes in a square of 100 by 100 whose y axis points down."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from firstshot.common import metrics
+from firstshot.common.editions import Task
+from firstshot.eval.trials import Trials
+
+BINS = 24
+WORST_CLIPS = 2  # of each kind, for each unit
+
+
+class Histogram(NamedTuple):
+    domain: str
+    normal: str  # SVG points, with y from 0 at the tallest bar to 100
+    anomalous: str
+
+
+class Distribution(NamedTuple):
+    histograms: list[Histogram]
+    low: float
+    high: float
+    threshold: float | None
+    threshold_x: float | None
+    is_clipped: bool  # the outer bars also hold scores beyond the axis
+
+
+class Mistake(NamedTuple):
+    name: str
+    domain: str
+    score: float
+    outranked: float  # the share of the other label's clips that are on the wrong side of it
+
+
+def roc_curves(trials: Trials, task: Task) -> dict[str, str]:
+    """SVG points of each AUC's curve, by the AUC's name."""
+    curves = {}
+    for name, members in trials.selections(task):
+        if name.startswith("auc") and trials.has_both_labels(members):
+            false_rate, true_rate = metrics.roc(trials.anomalous[members], trials.scores[members])
+            curves[name] = _points(100 * false_rate, 100 - 100 * true_rate)
+    return curves
+
+
+def distribution(trials: Trials, threshold: float | None) -> Distribution:
+    """Without a recorded `threshold`, the decisions show where it lay, if they follow one."""
+    scores = trials.scores / 2  # so that the range of any finite scores is finite
+    if threshold is None:
+        threshold = _implied_threshold(trials)
+    # A few huge scores are common, and would squeeze all others into one bar.
+    first, last = np.quantile(scores, [0.1, 0.9], method="nearest").tolist()
+    reach = (last - first) or float(np.ptp(scores))
+    low, high = max(float(scores.min()), first - reach), min(float(scores.max()), last + reach)
+    is_clipped = bool(low > scores.min() or high < scores.max())
+    if threshold is not None:
+        low, high = min(low, max(threshold / 2, low - reach)), max(high, min(threshold / 2, high + reach))
+
+    def across(values: np.ndarray | float) -> np.ndarray:
+        return (np.clip(values, low, high) - low) / (high - low) if high > low else np.full(np.shape(values), 0.5)
+
+    bins = np.minimum((across(scores) * BINS).astype(int), BINS - 1)
+    edges = np.repeat(np.linspace(0, 100, BINS + 1), 2)
+    histograms = []
+    for domain, members in trials.domains.items():
+        counts = [np.bincount(bins[members & (trials.anomalous == label)], minlength=BINS) for label in (False, True)]
+        shares = np.array([each / max(each.sum(), 1) for each in counts])
+        heights = np.pad(np.repeat(shares / shares.max(), 2, axis=1), ((0, 0), (1, 1)))
+        histograms.append(Histogram(domain, *(_points(edges, 100 - 100 * each) for each in heights)))
+    place = None if threshold is None else round(100 * float(across(threshold / 2)), 1)
+    return Distribution(histograms, 2 * low, 2 * high, threshold, place, is_clipped)
+
+
+def outranked(trials: Trials) -> np.ndarray:
+    """For an anomaly, the share of normal clips that score higher; for a normal clip, of anomalies that score lower."""
+    shares = np.empty(len(trials.scores))
+    for members, sign in ((trials.anomalous, -1), (~trials.anomalous, 1)):
+        own, others = sign * trials.scores[members], np.sort(sign * trials.scores[~members])
+        shares[members] = (np.searchsorted(others, own) + np.searchsorted(others, own, "right")) / (2 * len(others))
+    return shares
+
+
+def mistakes(trials: Trials, anomalous: bool) -> Iterator[Mistake]:
+    """The worst misses, or false alarms. Without decisions, the clips that are furthest out of order."""
+    shares = outranked(trials)
+    wrong = shares > 0 if trials.flagged is None else trials.flagged != trials.anomalous
+    candidates = np.flatnonzero(wrong & (trials.anomalous == anomalous))
+    order = np.argsort(trials.scores[candidates] * (1 if anomalous else -1), kind="stable")
+    for index in candidates[order[:WORST_CLIPS]]:
+        domain = "target" if trials.target[index] else "source"
+        yield Mistake(trials.names[index], domain, float(trials.scores[index]), float(shares[index]))
+
+
+def _implied_threshold(trials: Trials) -> float | None:
+    flagged = trials.flagged
+    if flagged is None or flagged.all() or not flagged.any():
+        return None
+    below, above = trials.scores[~flagged].max(), trials.scores[flagged].min()
+    return float(below / 2 + above / 2) if below < above else None
+
+
+def _points(x: np.ndarray, y: np.ndarray) -> str:
+    """Rounded to what a screen can show, and without the points inside straight runs."""
+    points = np.round(np.column_stack([x, y]) * 2) / 2
+    points = points[np.append(True, np.diff(points, axis=0).any(axis=1))]
+    in_run = ((points[:-2] == points[1:-1]) & (points[1:-1] == points[2:])).any(axis=1)
+    return " ".join(f"{x:g},{y:g}" for x, y in points[np.concatenate([[True], ~in_run, [True]])].tolist())

@@ -1,0 +1,50 @@
+"""Signs that scores or decisions are not what their author meant."""
+
+import math
+from enum import Enum
+
+from firstshot.common import metrics
+from firstshot.eval.scoring import Result
+from firstshot.eval.trials import Trials
+
+_Z = 1.96  # two-sided, at 95%
+
+
+class Hint(Enum):
+    WRONG_SIGN = "Anomalies score lower than normal clips; higher must mean more anomalous, so check the sign"
+    CHANCE = "The scores cannot be told from chance; check that each is in its own clip's row"
+    CONSTANT = "Every clip has the same score"
+    FLAGS_ALL = "Every clip is flagged; raise the threshold"
+    FLAGS_NONE = "No clip is flagged; lower the threshold"
+
+
+def hints(result: Result) -> dict[Hint, list[str]]:
+    """Each hint with the machines that it is about, or with none if it is about the whole system."""
+    found: dict[Hint, list[str]] = {}
+    for unit in result.units:
+        scores, flagged = unit.trials.scores, unit.trials.flagged
+        applies = {
+            Hint.CONSTANT: scores.min() == scores.max(),
+            Hint.FLAGS_ALL: flagged is not None and flagged.all(),
+            Hint.FLAGS_NONE: flagged is not None and not flagged.any(),
+        }
+        for hint in (hint for hint in applies if applies[hint]):
+            if unit.machine not in found.setdefault(hint, []):
+                found[hint].append(unit.machine)
+    found = {hint: [] if machines == result.machines else machines for hint, machines in found.items()}
+    evidence = _evidence([unit.trials for unit in result.units])
+    if evidence is not None and evidence < _Z and found.get(Hint.CONSTANT) != []:
+        found[Hint.WRONG_SIGN if evidence < -_Z else Hint.CHANCE] = []
+    return found
+
+
+def _evidence(units: list[Trials]) -> float | None:
+    """How many standard errors the AUCs within domains lie above chance: van Elteren's stratified rank test."""
+    excess = information = 0.0
+    for trials in units:
+        for members in filter(trials.has_both_labels, trials.domains.values()):
+            anomalous = trials.anomalous[members]
+            precision = 12 * int(anomalous.sum()) * int((~anomalous).sum()) / (len(anomalous) + 1)
+            excess += precision * (metrics.auc(anomalous, trials.scores[members]) - 0.5)
+            information += precision
+    return excess / math.sqrt(information) if information else None

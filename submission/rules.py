@@ -1,0 +1,59 @@
+"""What the challenge asks of a submission."""
+
+import re
+
+from firstshot.common.editions import Edition, Task
+from firstshot.eval.scoring import CLIPS_PER_SECTION
+
+Unit = tuple[str, str]  # machine and section
+
+MAX_SYSTEMS = 4
+MAX_ABBREVIATION = 10
+TASK_FOLDER = "task2"
+# The organisers split labels on `_` and file names on `.`, so a part has neither.
+LABEL_PART = r"[A-Za-z0-9][A-Za-z0-9-]{0,63}"
+LABEL = re.compile(rf"(?P<team>{LABEL_PART}_{LABEL_PART}_{TASK_FOLDER})_(?P<number>[1-{MAX_SYSTEMS}])")
+LABEL_FORM = f"<Last>_<Institute>_{TASK_FOLDER}_<1 to {MAX_SYSTEMS}>"
+META_ENDING, REPORT_ENDING = ".meta.yaml", ".technical_report.pdf"
+
+# Unconfirmed: these follow real entries or some years' rules. docs/submission.md lists them for users to check.
+MAX_WRAPPING_FOLDERS = 1  # above the task folder; we write none
+REPORT_NUMBERS = ("", *(f"_{number}" for number in range(1, MAX_SYSTEMS + 1)))  # after the label; we write the first
+MAX_REPORT_PAGES, YEARS_OF_PAGE_LIMIT = 5, (2020, 2023)
+YEARS_COUNTING_FROM_ZERO = (2023,)  # other years' clips may also be numbered from 1
+DESCRIPTION_FIELDS = (  # of a 2022 and a 2025 entry
+    "input_sampling_rate",
+    "data_augmentation",
+    "front_end",
+    "acoustic_features",
+    "embeddings",
+    "machine_learning_method",
+    "aggregation_method",
+    "domain_adaptation_method",
+    "domain_generalization_method",
+    "ensemble_method_subsystem_count",
+    "decision_making",
+    "attribute_usage",
+    "external_data_usage",
+    "development_data_usage",
+)
+
+_IDS_2020 = {"ToyCar": (5, 6, 7), "ToyConveyor": (4, 5, 6)}
+
+
+def official_units(edition: Edition) -> list[Unit]:
+    def sections(machine: str) -> tuple[int, ...]:
+        if edition.task is Task.IDS:
+            return _IDS_2020.get(machine, (1, 3, 5))
+        return (3, 4, 5) if edition.sections_per_machine > 1 else (0,)
+
+    return [(machine, f"{section:02d}") for machine in edition.eval_machines for section in sections(machine)]
+
+
+def official_clips(edition: Edition, section: str, given: set[str]) -> set[str] | None:
+    """A section's clip names, in the numbering that `given` uses. None before 2022, when the counts varied."""
+    if edition.task is not Task.HIDDEN_DOMAIN:
+        return None
+    names = [f"section_{section}_{index:04d}.wav" for index in range(CLIPS_PER_SECTION + 1)]
+    from_one = edition.year not in YEARS_COUNTING_FROM_ZERO and names[0] not in given and names[-1] in given
+    return set(names[1:] if from_one else names[:-1])
