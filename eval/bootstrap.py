@@ -13,7 +13,7 @@ from firstshot.eval.trials import Trials
 DEFAULT_RESAMPLES = 1000
 CONFIDENCE = 0.95
 _ROUNDING = 1e-12
-_MOST_CELLS = 2**20  # of clips times resamples at a time, which bounds the memory
+_MOST_CELLS = 2**15  # of clips times resamples at a time, which keeps the arrays in the CPU's cache
 
 
 class Interval(NamedTuple):

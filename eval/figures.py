@@ -9,7 +9,7 @@ from firstshot.common import metrics
 from firstshot.common.editions import Task
 from firstshot.eval.trials import Trials
 
-BINS = 24
+BINS = 20
 WORST_CLIPS = 2  # of each kind, for each unit
 
 

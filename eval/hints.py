@@ -11,11 +11,13 @@ _Z = 1.96  # two-sided, at 95%
 
 
 class Hint(Enum):
-    WRONG_SIGN = "Anomalies score lower than normal clips; higher must mean more anomalous, so check the sign"
-    CHANCE = "The scores cannot be told from chance; check that each is in its own clip's row"
-    CONSTANT = "Every clip has the same score"
-    FLAGS_ALL = "Every clip is flagged; raise the threshold"
-    FLAGS_NONE = "No clip is flagged; lower the threshold"
+    """What was seen, and what the system's author should check."""
+
+    WRONG_SIGN = "Anomalies score lower than normal clips", "Check the sign: higher must mean more anomalous."
+    CHANCE = "The scores cannot be told from chance", "Check that each score is in its own clip's row."
+    CONSTANT = "Every clip has the same score", "Check that the scores were not rounded or clipped."
+    FLAGS_ALL = "Every clip is flagged", "Raise the threshold."
+    FLAGS_NONE = "No clip is flagged", "Lower the threshold."
 
 
 def hints(result: Result) -> dict[Hint, list[str]]:

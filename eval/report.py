@@ -50,11 +50,12 @@ class HardClip(NamedTuple):
 
 def report_html(rows: Sequence[Standing], unscored: Sequence[RunRecord] = (), notices: Sequence[str] = ()) -> str:
     """`unscored` are systems without metrics, of which the report still gives the cost and the recipe."""
-    records = {row.label: record for row in rows if (record := row.result.folder.record)}
+    ranked = rankings(rows)
+    records = {row.label: record for each in ranked for row in each.rows if (record := row.result.folder.record)}
     records |= {record.system: record for record in unscored}
     page = _environment().get_template("report.html")
     return page.render(
-        rankings=rankings(rows),
+        rankings=ranked,
         anchors={row.result: f"system-{number}" for number, row in enumerate(rows, start=1)},
         records=records,
         recipe=_recipe(records),

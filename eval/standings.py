@@ -99,7 +99,9 @@ class Ranking:
         for hint in Hint:
             rows = [row for row in self.rows if hint in row.hints]
             if names := [row.name + (f" on {', '.join(row.hints[hint])}" if row.hints[hint] else "") for row in rows]:
-                lines.append(f"{hint.value} ({'; '.join(names)}).")
+                seen, advice = hint.value
+                has_own_code = any(row.result.folder.record is None for row in rows)
+                lines.append(f"{seen} ({'; '.join(names)}).{f' {advice}' * has_own_code}")
         return lines
 
 

@@ -16,7 +16,7 @@ class Draft(BaseModel):
     firstshot_draft_format: Literal[1] = 1
     year: int = Field(ge=min(EDITIONS), le=max(EDITIONS))
     reasons: list[str] = Field(min_length=1)
-    clips: dict[str, dict[str, list[str]]] = Field(min_length=1)  # by machine and section
+    clips: dict[str, dict[str, list[str]]] = Field(min_length=1, max_length=1000)  # by machine and section
 
 
 def read_draft(path: Path) -> Draft:

@@ -40,7 +40,7 @@ class Validation:
             yield
         except InputError as error:
             problem, _, fix = str(error).removeprefix(str(path)).lstrip(",: ").rpartition(". ")
-            self.fault(path, problem, fix)
+            self.fault(path, *((problem, fix) if problem else (fix.rstrip("."), "Correct the file.")))
 
     def as_json(self) -> dict[str, Any]:
         return asdict(self) | {"path": str(self.path), "valid": not self.faults}

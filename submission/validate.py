@@ -41,7 +41,7 @@ def check_entry(root: Path, found: Validation, data: Path | None = None) -> None
         return
     expected = _expectations(task, systems, data, found)
     teams = _check_labels(task, systems, found)
-    for folder in systems:
+    for folder in systems[: 2 * rules.MAX_SYSTEMS]:  # with more, it is a collection of entries
         check_system(folder, expected, found)
     if task not in systems:
         _check_reports(task, teams, systems, found)

@@ -36,7 +36,7 @@ def test_eval_ends_in_the_thuee_entry(cli, edition):
     assert path.name == "DRAFT_generated_Placeholder_Draft_task2_thuee.zip"
     with zipfile.ZipFile(path) as archive:
         metas = [yaml.safe_load(archive.read(name)) for name in archive.namelist() if name.endswith(".yaml")]
-        assert len(archive.namelist()) == 4 * 5
+        assert len(archive.namelist()) == 4 * 5 + 2  # with the report and DRAFT.json
     assert [meta["submission"]["name"].split(":")[0] for meta in metas] == list(ENSEMBLES)
     assert ["not pretrained" in meta["submission"]["name"] for meta in metas] == [False, True, True, True]
     assert [meta["system"]["description"]["ensemble_method_subsystem_count"] for meta in metas] == [2, 6, 6, 6]

@@ -40,16 +40,16 @@ def score(
     if 0 < resamples < 100:
         raise UsageError("An interval needs at least 100 resamples. Give --resamples more, or 0 for no intervals.")
     rows = read_standings(folders, ground_truth, year, against, resamples)
-    if as_json or form != "table":
-        print(FORMATS["json" if as_json else form].text(rows), end="")
-    else:
-        print_tables(result_tables(rows))
     if out is not None:
         from firstshot.eval.report import REPORT_FILE, report_html
 
         for name, text in (result_files(rows) | {REPORT_FILE: report_html(rows)}).items():
             write_text(out / name, text)
-        print(f"\nWrote {out / REPORT_FILE}, with the tables and result CSVs beside it.", file=sys.stderr)
+        print(f"Wrote {out / REPORT_FILE}, with the tables and result CSVs beside it.", file=sys.stderr)
+    if as_json or form != "table":
+        print(FORMATS["json" if as_json else form].text(rows), end="")
+    else:
+        print_tables(result_tables(rows))
 
 
 def package(

@@ -3,7 +3,7 @@
 #set page(paper: "a4", margin: (x: 20mm, y: 22mm), numbering: "1", header: text(8pt)[
   #{{ "Detection and Classification of Acoustic Scenes and Events %d" % year }} #h(1fr) Challenge
 ])
-#set text(10pt)
+#set text(10pt, hyphenate: false)
 #set par(justify: true)
 #set heading(numbering: "1.")
 #show heading: set text(11pt)
@@ -53,9 +53,8 @@
 {% set record = system.folder.record %}
 
 == #{{ "System %d" % loop.index }}
-#{{ system.name }}
-
-#table(columns: (44mm, 1fr), inset: (x: 0pt, y: 2pt), column-gutter: 8pt,
+#block(sticky: true, par(justify: false, {{ system.name }}))
+#block(breakable: false, table(columns: (44mm, 1fr), inset: (x: 0pt, y: 2pt), column-gutter: 8pt,
   emph[Label], {{ system.label }},
 {% for field, value in system.description.items() if value %}
   emph({{ field|replace("_", " ")|capitalize }}), {{ value }},
@@ -73,7 +72,7 @@
   emph[Trained on], {{ record.training_data|join(", ") }},
   emph[Run], {{ (["preset " ~ record.preset, "seed %d" % record.seed] + record.changed_settings)|join(", ") }},
 {% endif %}
-)
+))
 {% endfor %}
 
 = Results on the development set
