@@ -47,7 +47,9 @@ def truth_of(
             raise InputError(f"{absent[0] if source.is_dir() else source} does not exist. {where_published(edition)}")
         if not names:
             unit = edition.unit_name(machine, section)
-            raise InputError(f"{listing} lists no clips of {unit}. Check its year and the machine's spelling.")
+            raise InputError(
+                f"{listing} lists no clips of {unit}. Check its year, and that a line `{machine}` is right above them."
+            )
         require_same_clips(origin, clips, names, listing.name)
         return {clip: _stated(names[clip]) for clip in clips}
 

@@ -22,7 +22,8 @@ class Interval(NamedTuple):
 
 
 def interval_of(estimate: float, resampled: np.ndarray, lowest: float = 0) -> Interval:
-    low, high = np.quantile(_centred(estimate, resampled), [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
+    tail = (1 - CONFIDENCE) / 2
+    low, high = np.quantile(_centred(estimate, resampled), [tail, 1 - tail], method="weibull")
     return Interval(max(float(low), lowest), min(float(high), 1))
 
 

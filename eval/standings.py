@@ -26,10 +26,8 @@ class Comparison(NamedTuple):
     chosen: bool = False  # by the user, in place of the better baseline
 
     @property
-    def verdict(self) -> str | None:
-        if self.interval is None:
-            return None
-        return "better" if self.interval.low > 0 else "worse" if self.interval.high < 0 else "not clear"
+    def is_clear(self) -> bool:
+        return self.interval is not None and not self.interval.low <= 0 <= self.interval.high
 
 
 class Spread(NamedTuple):

@@ -7,11 +7,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from rich import box
-from rich.console import Group
-from rich.table import Column
+from rich.cells import cell_len
+from rich.console import Console, ConsoleOptions, RenderResult
 from rich.table import Table as RichTable
 from rich.text import Text
 
+_GAP = 2  # between a terminal's columns
 _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
@@ -46,16 +47,30 @@ class Table:
         ]
         return "\n".join(lines) + "\n"
 
-    def __rich__(self) -> Group:
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        """A table that is too wide continues below, since folded names and figures cannot be read."""
+        headings = [self.headings[0], *(each.replace(" ", "\n", 1) for each in self.headings[1:])]
+        columns = list(zip(headings, *self.rows, strict=True))
+        widths = [max(cell_len(line) for cell in column for line in cell.split("\n")) + _GAP for column in columns]
+        widths[0] = min(widths[0] + 1, 2 * options.max_width // 3)  # a longer name wraps
+        blocks = [[0]]
+        for index in range(1, len(columns)):
+            if len(blocks[-1]) > 1 and sum(widths[each] for each in [*blocks[-1], index]) > options.max_width:
+                blocks.append([0])
+            blocks[-1].append(index)
+
         # Text, not str: rich would read brackets in a user's folder name as markup.
-        first, *others = self.headings
-        columns = [Column(Text(each.replace(" ", "\n", 1)), justify="right", overflow="fold") for each in others]
-        table = RichTable(
-            Column(Text(first), overflow="fold"), *columns, box=box.SIMPLE_HEAD, collapse_padding=True, show_edge=False
-        )
-        for row in self.rows:
-            table.add_row(*map(Text, row))
-        return Group(Text(f"\n{self.title}", style="bold"), table, *(Text(note, style="dim") for note in self.notes))
+        yield Text(f"\n{self.title}", style="bold")
+        for block in blocks:
+            table = RichTable(box=box.SIMPLE_HEAD, collapse_padding=True, show_edge=False)
+            for index in block:
+                table.add_column(Text(headings[index]), justify="right" if index else "left", overflow="fold")
+            for row in self.rows:
+                table.add_row(*(Text(row[index]) for index in block))
+            if block is not blocks[0]:
+                yield ""
+            yield table
+        yield from (Text(note, style="dim") for note in self.notes)
 
 
 def csv_text(rows: Iterable[Iterable[object]]) -> str:

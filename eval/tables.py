@@ -58,11 +58,12 @@ def comparison_table(ranking: Ranking) -> Table:
         "Difference": [percent(each.difference, "+") for _, each in compared],
         INTERVAL: [span(each.interval, "+") for _, each in compared],
         "p": [NOTHING if each.p_value is None else f"{max(each.p_value, 0.001):.3f}" for _, each in compared],
-        "Verdict": [each.verdict or NOTHING for _, each in compared],
     }
     references = set(columns["Against"])
     title = f"Paired comparison with {columns.pop('Against')[0]}" if len(references) == 1 else "Paired comparisons"
-    notes = ["Both systems are scored on the same resamples. p is two-sided, and not corrected for the number of rows."]
+    notes = [
+        "An interval that spans zero leaves the order open. p is two-sided, and not corrected for the number of rows."
+    ]
     return _of_columns(f"{title}{ranking.marks}", columns, notes)
 
 

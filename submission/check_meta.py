@@ -8,13 +8,10 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field, StringConstrain
 
 from firstshot.common.errors import InputError
 from firstshot.common.files import read_text
-from firstshot.common.yaml_files import MAX_YAML_BYTES, read_mapping
 from firstshot.submission.findings import Validation, some
 from firstshot.submission.rules import DESCRIPTION_FIELDS, MAX_ABBREVIATION
 from firstshot.submission.team import EMAIL
-
-MAX_DEPTH = 20
-MAX_VALUES = 10_000  # with aliases expanded
+from firstshot.submission.yaml_limits import read_modest_mapping
 
 _Text = Annotated[str, StringConstraints(pattern=r"\S")]
 _FIXES = {
@@ -22,7 +19,7 @@ _FIXES = {
     "string_type": "Give it a text, in quotes if it could be read as a number, a date, yes or no.",
     "string_too_long": f"Shorten the abbreviation to {MAX_ABBREVIATION} characters.",
     "string_pattern_mismatch": "Fill it in; an email address has an @ and no space.",
-    "float_type": "Write a plain number, such as 267928 or 65.2, without unit, separator or exponent.",
+    "float_type": "Write a plain number, such as 267928 or 65.2, without quotes, unit, separator or exponent.",
     "less_than_equal": "Give results in percent, from 0 to 100.",
 }
 
@@ -107,34 +104,12 @@ def check_meta(path: Path, label: str, found: Validation) -> None:
 
 
 def _load(path: Path) -> Any:
-    text = read_text(path, MAX_YAML_BYTES)
-    _require_modest(path, text)
-    read_mapping(path)  # names the line of a syntax error, or of a key that is given twice
+    read_modest_mapping(path)  # names the line of a syntax error, or of a key that is given twice
     try:
-        return yaml.safe_load(text) or {}
+        return yaml.safe_load(read_text(path)) or {}
     except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:  # a bad date or tag raises any of these
         cause = " ".join(str(error).splitlines()[:2]).replace('  in "<unicode string>"', "")[:200].rstrip(":")
         raise InputError(f"{path}: {cause}. Put quotes around the value, and use no tag but `!!null`.") from None
-
-
-def _require_modest(path: Path, text: str) -> None:
-    """Stops at the limits while streaming, before anything is built or an alias is expanded."""
-    total, sizes = 0, dict[str | None, int]()
-    opened: list[tuple[str | None, int]] = []
-    try:
-        for event in yaml.parse(text, yaml.SafeLoader):
-            total += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
-            if isinstance(event, yaml.CollectionStartEvent):
-                opened.append((event.anchor, total))
-            elif isinstance(event, yaml.CollectionEndEvent):
-                anchor, start = opened.pop()
-                sizes[anchor] = total - start
-            if len(opened) > MAX_DEPTH or total > MAX_VALUES:
-                raise InputError(
-                    f"{path} has over {MAX_VALUES:,} values or {MAX_DEPTH} levels. Keep to the template's fields."
-                )
-    except yaml.YAMLError:
-        return  # `read_mapping` tells it
 
 
 def _at(content: Any, *keys: str, default: object = None) -> Any:

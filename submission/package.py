@@ -1,5 +1,6 @@
 """One to four score folders, a team and a report, as a validated submission zip."""
 
+import logging
 import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -15,14 +16,14 @@ from firstshot.eval.scoring import coverage_gap
 from firstshot.submission import rules
 from firstshot.submission.check_report import read_pdf
 from firstshot.submission.draft import DRAFT_NAME, Draft
-from firstshot.submission.findings import Validation
+from firstshot.submission.findings import Validation, some
 from firstshot.submission.meta import meta_yaml
 from firstshot.submission.systems import System
 from firstshot.submission.team import PLACEHOLDER, Team
 from firstshot.submission.technical_report import report_source, typeset
 from firstshot.submission.validate import check_entry
 
-_OWN_REPORT = "the technical report is only drafted (--report)"
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -53,12 +54,15 @@ def package(
     _check(folders)
     reasons = _draft_reasons(folders, team)
     team = team or PLACEHOLDER
+    unused = team.systems.keys() - {folder.name for folder in folders}
+    if unused and any(folder.record is None and folder.name not in team.systems for folder in folders):
+        logger.warning("The team file describes %s, and no folder of this entry is so named.", some(sorted(unused)))
     systems = [System.of(folder, team, number) for number, folder in enumerate(folders, start=1)]
 
     source = None
     if report is None:
         pdf = typeset(source := report_source(systems, team, reasons))
-        reasons.append(_OWN_REPORT)
+        reasons.append("the technical report is only drafted (--report)")
     else:
         pdf = read_pdf(report)
     content = _zipped(_members(systems, team, reasons) | {team.label + rules.REPORT_ENDING: pdf})

@@ -96,7 +96,7 @@ def _expectations(task: Path, systems: Sequence[Path], data: Path | None, found:
         clips |= {unit: Listing(names, str(data)) for unit, names in recorded.items() if unit in clips}
     if edition.task is not Task.HIDDEN_DOMAIN and None in clips.values():
         problem = f"the clips were only compared between files, since {edition.year} has no fixed number"
-        found.warn(task, problem, "Give --data the evaluation set, to check them against it.")
+        found.warn(task, problem, "Check them with `firstshot validate --data` and the evaluation set.")
     return Expected(edition, clips)
 
 

@@ -1,4 +1,5 @@
 import csv
+import io
 import json
 import shutil
 import statistics
@@ -9,6 +10,9 @@ from pathlib import Path
 
 import pytest
 from made_up import files_of, write, write_rows, write_system, write_truth
+from rich.console import Console
+
+from firstshot.eval.table_formats import Table
 
 SMALL = {"count": 20, "machines": ["shaker", "fan", "Sander"]}
 SCORES = "anomaly_score_shaker_section_00_test.csv"
@@ -119,7 +123,7 @@ def test_the_comparison_is_with_the_better_baseline_or_a_chosen_system(score, cl
     assert mine["comparison"]["interval"][0] > 0
     assert mine["comparison"]["p_value"] < 0.01
     assert score("run", "--against", "run/mine")[1]["comparison"]["interval"][1] < 0
-    assert "worse" in cli("score", "run", "--against", "mine").out
+    assert "Paired comparison with mine" in cli("score", "run", "--against", "mine").out
     assert "Did you mean 'mine'" in cli("score", "run", "--against", "mien").err
     write_system("run/other", labelled=True, machines=["grinder"])
     assert score("run")[3]["comparison"] is None
@@ -186,3 +190,13 @@ def test_scoring_loads_only_what_it_needs():
     finished = subprocess.run(command, capture_output=True, text=True, check=True)
     loaded = {line.rpartition("|")[2].strip() for line in finished.stderr.splitlines()}
     assert loaded & {"numpy", "torch", "sklearn", "scipy", "jinja2", "typst", "pypdf", "yaml"} == {"numpy"}
+
+
+@pytest.mark.parametrize("width", [60, 80, 200])
+def test_a_wide_table_continues_below_with_nothing_folded(width):
+    cells = [f"{number}0.0 to {number}5.0" for number in range(1, 9)]
+    console = Console(width=width, file=io.StringIO())
+    console.print(Table("Title", ["System", *["95% interval"] * 8], [["thuee_unispeech_tf_none", *cells]]))
+    lines = [line for line in console.file.getvalue().splitlines() if "thuee_unispeech_tf_none" in line]
+    assert [cell for line in lines for cell in cells if cell in line] == cells
+    assert (len(lines) == 1) == (width == 200)
