@@ -74,7 +74,7 @@ def folder_or_zip(path: Path) -> Path:
     if not path.is_file():
         raise InputError(f"{path}: no such folder or zip. Check the path.")
     if path.suffix.lower() != ".zip" and not zipfile.is_zipfile(path):
-        raise InputError(f"{path} is not a folder or a zip. Give the folder that holds the CSV files.")
+        raise InputError(f"{path} is not a folder or a zip. Give the folder or the zip that holds the CSV files.")
     if path.stat().st_size > MAX_UNPACKED_BYTES:
         raise _too_large(path)
     return open_zip(path, path.read_bytes())
