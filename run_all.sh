@@ -100,7 +100,7 @@ shift
 if [ -z "${FIRSTSHOT_PYTHON:-}" ]; then
   prepare_venv
 elif [ "$command" = test ]; then
-  prepare_named_environment pytest import-linter pypdf
+  prepare_named_environment pytest import-linter
 else
   prepare_named_environment
 fi

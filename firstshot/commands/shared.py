@@ -9,7 +9,7 @@ from rich.console import Console
 from typer import Option
 
 if TYPE_CHECKING:
-    from firstshot.eval.tables import Table
+    from firstshot.eval.table_formats import Table
 
 Year = Annotated[int | None, Option(help="2020 to 2026. Read from folder and file names unless given.")]
 Systems = Annotated[list[str] | None, Option(metavar="A,B", help="Default: all. `firstshot systems` lists them.")]
@@ -21,7 +21,7 @@ Preset = Annotated[str, Option(help="paper, fast or tiny.")]
 ConfigFile = Annotated[Path | None, Option(metavar="FILE", help="YAML with settings and your own ensembles.")]
 Device = Annotated[str, Option(help="Where networks run: auto, cpu, cuda or mps.")]
 GroundTruth = Annotated[
-    Path | None, Option(metavar="DIR", help="The official evaluator's folder, for unlabelled clips.")
+    Path | None, Option(metavar="DIR", help="For unlabelled clips: the evaluator's folder, or an eval_data_list CSV.")
 ]
 
 
