@@ -110,7 +110,7 @@ def test_the_explanation_names_a_whines_band_and_the_clip_that_it_was_added_to(
     )
     (why,) = system.explain(detector, [open_audio(tmp_path / "a.wav")])
     assert (why.low_hz, why.high_hz, why.nearest) == (low, high, 7)
-    assert abs(abs(why.curves[0] - why.curves[1]).argmax() / why.curves.shape[1] * 8000 - hertz) <= 250
+    assert abs(abs(why.curves[0] - why.curves[1]).argmax() / why.curves.shape[1] * why.highest_hz - hertz) <= 250
 
 
 def test_views_are_a_setting():

@@ -29,6 +29,7 @@ logger = logging.getLogger(__name__)
 RECORD_NAME = "model.json"
 FORMAT_KEY, FORMAT_VERSION = "firstshot_model_format", 1
 WINDOWS_AT_ONCE = 128
+SHORT_SHARE = 0.7
 _METHODS = {method.name: method for method in METHODS}
 _PLAIN_FIELDS = ("system", "window", "channel", "false_alarm_rate", "ensembles", "normal_clips", "notes")
 
@@ -90,9 +91,9 @@ class Model:
         """Check all files now, and yield a finding for each window as it is scored."""
         calibration = self.calibration(false_alarm_rate)
         files = open_recordings(recordings, self.channel if channel is None else channel)
-        if short := [path for path, audio in files.items() if audio.seconds < self.window / 2]:
+        if short := [path for path, audio in files.items() if audio.seconds < SHORT_SHARE * self.window]:
             logger.warning(
-                "%d of the files, such as %s, are under half as long as the %g s that the model knows, which raises "
+                "%d of the files, such as %s, are much shorter than the %g s that the model knows, which raises "
                 "their scores. Fit with a shorter --window.", len(short), short[0], self.window,
             )  # fmt: skip
         windows = ((path, each) for path, audio in files.items() for each in audio.windows(self.window))

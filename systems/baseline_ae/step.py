@@ -43,7 +43,7 @@ class FlatAutoencoder(nn.Module):
             _views(each, products) for each in self._cast
         )
         self._norms = [(norm.weight.data, norm.bias.data, norm.running_mean, norm.running_var) for norm in norms]
-        self._momentum, self._epsilon = norms[0].momentum, norms[0].eps
+        self._momentum, self._epsilon = norms[0].momentum or 0.0, norms[0].eps
         # On AMD processors, numpy's BLAS is twice as fast as torch's.
         self._product = _numpy_product if compute.device.type == "cpu" and not compute.bf16 else torch.mm
 

@@ -11,7 +11,7 @@ from firstshot.common.state import State
 from firstshot.common.system import Explanation, Fit, Scores, System
 from firstshot.systems.multiview.matcher import Matcher
 from firstshot.systems.multiview.settings import MultiviewSettings
-from firstshot.systems.multiview.views import GROUPS, WIDTHS, Views, columns_of
+from firstshot.systems.multiview.views import GROUPS, HEARD_SHARE, WIDTHS, Views, columns_of
 
 PART_WIDTH = max(WIDTHS.values())
 
@@ -28,6 +28,7 @@ class MultiviewSystem(System[MultiviewSettings]):
     def explain(self, detector: State, audio: Sequence[Audio]) -> list[Explanation]:
         matcher, parts = Matcher(**detector.arrays), self.parts(audio)
         hertz = self.settings.sample_rate / 2 / GROUPS
+        highest = GROUPS * hertz * HEARD_SHARE
         explanations = []
         for own, ratios in zip(
             parts, matcher.ratios(parts, self.context.threads).reshape(len(parts), -1, GROUPS), strict=True
@@ -43,11 +44,11 @@ class MultiviewSystem(System[MultiviewSettings]):
                 Explanation(
                     name,
                     first * hertz,
-                    (last + 1) * hertz,
+                    min((last + 1) * hertz, highest),
                     float(ratios[view].max()),
                     int(matcher.rows[nearest]),
-                    np.stack(list(curves)),
-                    GROUPS * hertz,
+                    np.stack(list(curves))[:, : round(GROUPS * WIDTHS[name] * HEARD_SHARE)],
+                    highest,
                 )
             )
         return explanations

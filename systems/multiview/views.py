@@ -11,6 +11,7 @@ from firstshot.common.features import hann
 
 GROUPS = 8
 WIDTHS = {"steady": 16, "loud": 16, "transients": 4, "flutter": 16}  # values in each group
+HEARD_SHARE = 15 / 16  # of the spectrum. Above it, every recorder and resampler has a filter of its own.
 FLOOR = 1e-10  # of power: far below the rounding noise of 16-bit samples
 
 
@@ -22,6 +23,9 @@ class Views:
         """(groups, values), with the views side by side in the order of `WIDTHS`."""
         samples = audio.read(self.rate)
         fine, quick = decibels(band_power(samples, 1024, 512, 128)), band_power(samples, 256, 64, 32)
+        for bands in (fine, quick):
+            heard = round(len(bands) * HEARD_SHARE)
+            bands[heard:] = bands[2 * heard - len(bands) : heard]  # a copy of the group's lower half adds nothing
         steady = fine.mean(axis=1).reshape(GROUPS, -1)
         views = (
             steady - steady.mean(axis=1, keepdims=True),  # the shape alone, since noise moves the level
