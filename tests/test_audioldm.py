@@ -115,6 +115,16 @@ def test_from_the_hub_to_saved_clips_and_back(cli, edition, hub, saved, monkeypa
     assert len(list(place.glob("*.wav"))) == 8
 
 
+def test_the_attention_names_of_2023_load(saved):
+    path = shutil.copytree(saved, Path("model")) / "vae/diffusion_pytorch_model.safetensors"
+    weights = safetensors.torch.load_file(path)
+    for new, old in {"to_q": "query", "to_k": "key", "to_v": "value", "to_out.0": "proj_attn"}.items():
+        assert any(new in name for name in weights)
+        weights = {name.replace(new, old): each for name, each in weights.items()}
+    safetensors.torch.save_file(weights, path)
+    torch.testing.assert_close(AudioLdm.load("model").vae.state_dict(), AudioLdm.load(str(saved)).vae.state_dict())
+
+
 def test_a_model_that_is_not_whole_is_refused(saved):
     folder = shutil.copytree(saved, Path("model"))
     path = folder / "unet/diffusion_pytorch_model.safetensors"

@@ -40,7 +40,7 @@ def rows_of(path):
 
 
 def test_fit_and_detect_from_the_command_line(cli):
-    assert cli("fit", normal_folder(), "--model", "model").status == 0
+    assert cli("fit", normal_folder(), "--model", "model", "--false-alarm-rate", 0.001).status == 0
     shutil.rmtree("normal")
     write("new/fine.FLAC", hum(100))
     write("=1+1, $x^$.wav", hum(101, whine=0.05))

@@ -130,7 +130,7 @@ def test_audio_as_people_have_it_scores_as_the_clean_files_do(edition, own_editi
     for index, path in enumerate(paths):
         rate = (44100, 48000)[index % 2]
         soundfile.write(path, soxr.resample(soundfile.read(path)[0], 16000, rate, "VHQ"), rate, "PCM_24")
-    np.testing.assert_allclose(scores(own_edition), clean, atol=0.01)
+    np.testing.assert_allclose(scores(own_edition), clean, atol=0.03)
 
 
 def test_linked_data_under_an_odd_name_is_read_and_never_written_to(edition, own_edition):

@@ -46,8 +46,8 @@ def test_level_moves_two_views_and_leaves_the_other_two():
 
 
 def test_a_clips_length_does_not_move_its_views():
-    noise = np.random.default_rng(0).normal(0, 0.01, 480_000)
-    change = views_of(noise) - views_of(noise[:80_000])
+    noise = np.random.default_rng(0).normal(0, 0.01, 960_000)
+    change = views_of(noise) - views_of(noise[:160_000])
     assert all(abs(change[:, columns_of(view)].mean()) < 0.4 for view in ("loud", "transients"))
 
 
