@@ -48,7 +48,9 @@ def areas(unit, draw, source, target, join=None, silent=False, **changes):
     matcher, unseen = Matcher.fit(memory, np.zeros(len(memory), dtype=bool), settings, 1)
     ratios = matcher.ratios(parts[~fitted], 1)
     return metrics.official_areas(
-        anomalous[~fitted], is_target[~fitted], join(ratios, unseen) if join else joined(ratios)
+        anomalous[~fitted],
+        is_target[~fitted],
+        join(ratios, unseen) if join else joined(ratios.reshape(len(ratios), -1, GROUPS)),
     )
 
 

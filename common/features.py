@@ -20,6 +20,7 @@ from firstshot.common.state import State
 from firstshot.common.system import Context
 
 Item = TypeVar("Item")
+Value = TypeVar("Value")
 BATCHES_PER_THREAD = 8  # in flight at once, which bounds memory
 
 
@@ -71,8 +72,8 @@ def _window_and_bank(front_end: LogMel) -> tuple[np.ndarray, scipy.sparse.csr_ar
 
 
 def extract(
-    feature: Callable[[Item], np.ndarray], items: Sequence[Item], threads: int, clips_per_batch: int = 16
-) -> Iterator[np.ndarray]:
+    feature: Callable[[Item], Value], items: Sequence[Item], threads: int, clips_per_batch: int = 16
+) -> Iterator[Value]:
     """`feature` of each item, in order. Each is computed alone, so its value cannot depend on its batch."""
     keep_freed_memory()
     if threads == 1:  # a second thread would only bring a second heap

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from firstshot.common.system import Context, System
 
 Precision = Literal["auto", "fp32", "bf16"]
+MORE_CLASSES = "Give --data more machines or clips with attributes, or give `fit` a subfolder for each condition."
 UNTRAINED = "untrained:"  # before an architecture's name, in place of a model's: that network with random weights
 
 
@@ -115,7 +116,7 @@ def require_two_classes(fitted: Sequence[Recording]) -> None:
     if len(set(map(attribute_class, fitted))) == 1:
         raise InputError(
             f"A classifier needs two classes, and all training clips are of {fitted[0].machine} with the same "
-            "attributes. Give --data more machines, or clips with attributes in their names."
+            f"attributes. {MORE_CLASSES}"
         )
 
 

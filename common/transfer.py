@@ -40,7 +40,7 @@ def is_reachable(address: str) -> bool:
 def retrieve(addresses: Sequence[str], path: Path, md5: str | None, remedies: Remedies) -> Path:
     """From the first of `addresses` that has the file."""
     addresses, pauses = list(addresses), list(RETRY_PAUSES)
-    logger.info("Downloading %s", addresses[0])
+    logger.info("%s %s", *(("Checking", path) if path.exists() else ("Downloading", addresses[0])))
     while True:
         try:
             return _retrieve(addresses[0], path, md5)

@@ -1,6 +1,7 @@
 """A run's output folder. It deletes only what an earlier run wrote, and never mixes two runs' files."""
 
 import logging
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
@@ -45,6 +46,24 @@ def current_folders(plan: Plan, seed: int) -> list[Path]:
     return [
         folder for folder, record in records.items() if record.complete and record.data_digest == plan.dataset.digest
     ]
+
+
+def leftovers(plan: Plan, failed: Collection[str], packages: Collection[Path]) -> list[Path]:
+    """What earlier runs wrote into the same folder, and could be taken for this run's."""
+    records = _records(plan.out)
+    paths = [
+        folder
+        for folder, record in records.items()
+        if folder.name in failed or record.data_digest != plan.dataset.digest
+    ]
+    own_seeds = {plan.folder(seed) for seed in plan.options.seeds}
+    for folder, record in (
+        each for out in sorted(plan.out.glob("seed*/")) if out not in own_seeds for each in _records(out).items()
+    ):
+        now = records.get(plan.out / folder.name)
+        if now is None or (record.settings, record.data_digest) != (now.settings, now.data_digest):
+            paths.append(folder)
+    return paths + [path for path in sorted(plan.out.glob("submission/*.zip")) if path not in packages]
 
 
 def write_system(plan: Plan, seed: int, system: str, outcome: Outcome) -> None:

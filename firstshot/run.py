@@ -6,14 +6,14 @@ import traceback
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from firstshot.common.errors import InputError
+from firstshot.common.errors import InputError, listed
 from firstshot.common.files import write_text
 from firstshot.common.ground_truth import is_labelled
 from firstshot.entries import draft_entries
 from firstshot.options import Options
 from firstshot.outcomes import Outcome, ensemble_outcome, system_outcome
 from firstshot.plan import Plan, Step, make_plan
-from firstshot.results import prepare_folders, write_system
+from firstshot.results import leftovers, prepare_folders, write_system
 from firstshot.submission.package import Package
 from firstshot.summary import Summary
 from firstshot.workers import Workers
@@ -44,6 +44,8 @@ def run(options: Options) -> Run:
     if state.no_table:
         logger.info("%s", state.no_table)
     _package(plan, state)
+    if paths := leftovers(plan, state.failures | state.left_out, [each.path for each in state.packages]):
+        logger.warning("These are from earlier runs, and no part of this one:%s", listed(list(map(str, paths))))
     return state
 
 

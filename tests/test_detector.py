@@ -1,6 +1,8 @@
 import csv
 import json
+import os
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -179,6 +181,80 @@ def test_what_cannot_be_fitted_is_refused():
         fit("stereo", "gisp_twfr_gmm", channel=1)
 
 
+def test_one_long_recording_beside_short_ones():
+    write("normal/long.wav", hum(0, 200))
+    write("normal/snippet.wav", hum(1, 1))
+    with pytest.raises(InputError, match=r"long\.wav is nearly all the audio"):
+        fit("normal")
+    write("normal/short.wav", hum(2, 50))
+    model = fit("normal")
+    assert (model.window, np.isfinite(model.members["multiview"].calibration["multiview"]).sum()) == (10, 6)
+
+
+@pytest.mark.parametrize(("name", "rate"), [("a.wav", 8000), ("a.wav", 11025), ("a.mp3", 16000), ("a.flac", 44100)])
+def test_what_a_format_cannot_hold_is_no_fault(name, rate):
+    model = fit(normal_folder(30))
+    clean, saved, faulty = (
+        next(model.detect(write(*each))).score
+        for each in [("clean.wav", hum(50)), (name, hum(50), rate), (name, hum(50) + hum(51, pitch=1500), rate)]
+    )
+    assert saved - clean < 0.3 < faulty - saved
+
+
+@pytest.mark.parametrize("suffix", ["aiff", "w64", "rf64", "au", "ogg", "flac", "mp3"])
+def test_a_cut_off_file_is_named_before_any_is_scored(suffix):
+    path = Path(write(f"a.{suffix}", hum(0, 10)))
+    assert open_audio(path).seconds == 10
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    with pytest.raises(InputError, match="is cut off"):
+        open_audio(path)
+
+
+def test_an_mp3_stream_without_its_length_is_read_whole_or_refused():
+    def headless(mode):
+        content = Path(
+            write("a.mp3", np.hstack([hum(0, 2), np.zeros(128_000)]), 44100, bitrate_mode=mode, compression_level=0.5)
+        ).read_bytes()
+        Path("a.mp3").write_bytes(content[content.index(b"\xff\xfb", 200) :])
+        return Path("a.mp3")
+
+    assert len(open_audio(headless("CONSTANT")).read(16000)) == pytest.approx(160_000, abs=1600)
+    with pytest.raises(InputError, match="does not state its length"):
+        open_audio(headless("VARIABLE"))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have no such names")
+def test_a_latin_1_name_integer_scale_a_pipe_and_a_second_set_of_pictures(cli):
+    for seed in range(6):
+        write(f"normal/{seed}.wav", hum(seed) * 2**23, subtype="FLOAT")
+    Path(write("a.wav", hum(9, whine=0.5))).rename(name := os.fsdecode(b"L\xfcfter.wav"))
+    shutil.copy(name, "normal/" + name)
+    fit("normal").save("model")
+    Path(write("a.wav", hum(10, whine=0.2))).rename(name)
+    os.mkfifo("pipe")
+    reader = os.open("pipe", os.O_RDONLY | os.O_NONBLOCK)
+    for new in (write("b.wav", hum(9, whine=9), subtype="FLOAT"), name):
+        assert (
+            cli(
+                "detect",
+                "--model",
+                "model",
+                new,
+                "--csv",
+                "pipe",
+                "--pictures",
+                "pictures",
+                "--false-alarm-rate",
+                0.999,
+            ).status
+            == 0
+        )
+        Path("pictures/01_mine_5s.png").touch()
+    assert os.read(reader, 9999).count(b"file,score") == 2
+    os.close(reader)
+    assert sorted(path.name[:4] for path in Path("pictures").iterdir()) == ["01_L", "01_m"]
+
+
 def test_a_failure_leaves_the_earlier_model_and_csv_whole(cli, monkeypatch):
     fit(normal_folder(6)).save("model")
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
@@ -206,7 +282,7 @@ def test_a_damaged_or_later_model_is_named():
     record = json.loads((folder / "model.json").read_text())
     for change, message in [
         ({"firstshot_model_format": 2}, "later firstshot"),
-        ({"window": "x"}, "damaged"),
+        ({"window": 0.02}, "was edited"),
         ({"arrays": "1"}, "damaged"),
     ]:
         (folder / "model.json").write_text(json.dumps(record | change))

@@ -82,6 +82,17 @@ def test_killed_in_training_it_resumes_from_its_checkpoint(cli, edition, monkeyp
     assert (steps[0], outputs("out")) == (3, outputs("whole"))
 
 
+def test_what_earlier_runs_left_is_named_and_kept(cli, edition, caplog):
+    assert cli(*command(edition, "multiview,gisp_max_gmm"), "--seeds", 2).status == 0
+    assert cli(*command(edition, "multiview")).status == 0
+    assert "earlier runs" not in caplog.text
+    Path("out/submission/final.zip").touch()
+    assert cli(*command(edition, "multiview"), "--machines", "GenBlower").status == 0
+    named = caplog.text.partition("no part of this one:")[2].split()
+    assert named == ["out/gisp_max_gmm", "out/seed1/multiview", "out/submission/final.zip"]
+    assert all(Path(each).exists() for each in named)
+
+
 def test_two_runs_share_a_cache(edition):
     runs = [subprocess.Popen([sys.executable, "-m", "firstshot", *command(edition, "multiview", out)]) for out in "ab"]
     assert [each.wait() for each in runs] == [0, 0]

@@ -3,14 +3,15 @@
 import csv
 import heapq
 import logging
-import re
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from pathlib import Path
 
 from firstshot.common.errors import InputError
 from firstshot.common.files import atomic
 from firstshot.detector.model import Finding, Model
-from firstshot.detector.pictures import draw
+from firstshot.detector.pictures import draw, remove_earlier
+from firstshot.detector.recordings import printable
 
 logger = logging.getLogger(__name__)
 
@@ -25,15 +26,19 @@ def line(finding: Finding) -> str:
         for each in (finding.start, finding.end)
     )
     why = f"  ({finding.explanation})" if finding.explanation else ""
-    name = re.sub(r"[\x00-\x1f\x7f-\x9f]", "?", str(finding.file))
-    return f"{finding.score:7.2f}  {'ANOMALY' if finding.flagged else 'normal':8}  {times:17}  {name}{why}"
+    decision = "ANOMALY" if finding.flagged else "normal"
+    return f"{finding.score:7.2f}  {decision:8}  {times:17}  {printable(str(finding.file))}{why}"
 
 
 def into_csv(findings: Iterable[Finding], model: Model, path: Path) -> Iterator[Finding]:
     """Pass the findings on. The file takes its place once all are in it."""
     if path.is_dir() or (path.is_file() and path.suffix.lower() not in (".csv", ".txt", "")):
         raise InputError(f"{path} is there already, and is no CSV file. Give --csv a name such as findings.csv.")
-    with atomic(path) as partial, partial.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
+    is_stream = path.exists() and not path.is_file()  # such as /dev/stdout, which must not be replaced
+    with (
+        nullcontext(path) if is_stream else atomic(path) as partial,
+        partial.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file,
+    ):
         rows = csv.writer(file, lineterminator="\n")
         rows.writerow(COLUMNS)
         for each in findings:
@@ -59,6 +64,7 @@ def into_pictures(findings: Iterable[Finding], model: Model, folder: Path) -> It
                 worst, (finding.score, number, finding)
             )
         yield finding
+    remove_earlier(folder)
     for rank, (_, _, finding) in enumerate(sorted(worst, reverse=True), start=1):
         draw(finding, model, folder / f"{rank:02d}_{finding.file.stem[:60]}_{finding.start:.0f}s.png")
     logger.info("Drew %d pictures into %s, worst first. Only multiview explains what it flags.", len(worst), folder)

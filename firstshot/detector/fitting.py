@@ -1,8 +1,7 @@
 """Fitting any system on a folder of normal recordings."""
 
+import hashlib
 import os
-import statistics
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import compress
@@ -25,16 +24,18 @@ from firstshot.common.state import State
 from firstshot.common.system import Context, Scores, System, TrainingData
 from firstshot.config import resolve_config, with_members
 from firstshot.detector.model import Member, Model
-from firstshot.detector.pictures import preview
-from firstshot.detector.recordings import open_recordings
+from firstshot.detector.pictures import PREVIEW_RATE, preview
+from firstshot.detector.recordings import open_recordings, printable
 from firstshot.jobs import Job, device_for, versions
 from firstshot.systems.registry import SYSTEMS
 
 DEFAULT_SYSTEM = "multiview"
 USUAL_WINDOW, MIN_WINDOW = 10.0, 0.5
 MIN_WINDOWS = 8  # that shorter windows aim at, where the usual ones are too few
-FOLDS = 10
-MAX_WINDOWS = 50_000
+FOLDS, FOLDS_OF_MANY, MANY_WINDOWS = 10, 3, 2000
+MAX_SHARE_LEFT_OUT = 0.6  # of the windows. A detector without more of them is no guide to the whole one.
+MIN_CALIBRATION_WINDOWS = 4
+MAX_WINDOWS = 20_000
 
 
 def fit(
@@ -83,9 +84,10 @@ def fit(
 
 def _window_for(recordings: Sequence[Audio]) -> float:
     """As long as a typical recording, up to 10 s, so that what is scored later is cut to the same length."""
-    window = min(USUAL_WINDOW, statistics.median(each.seconds for each in recordings))
+    seconds = [each.seconds for each in recordings]
+    window = min(USUAL_WINDOW, float(np.quantile(seconds, 0.5, weights=seconds, method="inverted_cdf")))
     if sum(len(each.windows(window)) for each in recordings) <= MIN_TRAINING_CLIPS:
-        window = sum(each.seconds for each in recordings) / MIN_WINDOWS
+        window = sum(seconds) / MIN_WINDOWS
     return max(window, MIN_WINDOW)
 
 
@@ -99,10 +101,16 @@ class _Windows:
             raise InputError(f"{folder} holds more than {MAX_WINDOWS:,} windows of {seconds:g} s. Fit on a part of it.")
         pieces = [(path, each) for path, audio in files.items() for each in audio.windows(seconds)]
         distinct: dict[bytes, tuple[Path, Audio, np.ndarray]] = {}
-        pictures = extract(lambda piece: preview(piece[1]), pieces, usable_cores())
-        for piece, picture in zip(pieces, tqdm(pictures, "Reading", len(pieces), False, disable=None), strict=True):
+        heard = tqdm(
+            extract(_hash_and_preview, [each for _, each in pieces], usable_cores()),
+            "Reading",
+            len(pieces),
+            False,
+            disable=None,
+        )
+        for piece, (key, picture) in zip(pieces, heard, strict=True):
             if picture.any():
-                distinct.setdefault(picture.tobytes(), (*piece, picture))
+                distinct.setdefault(key, (*piece, picture))
         if len(distinct) < MIN_TRAINING_CLIPS:
             raise InputError(
                 f"{folder} gives {len(distinct)} different windows of {seconds:g} s that are not silent, and a "
@@ -112,24 +120,33 @@ class _Windows:
         self.previews = np.stack(previews)
         names = [path.relative_to(folder) if folder.is_dir() else Path(path.name) for path in paths]
         self.names = [
-            name.as_posix() + (f" at {each.offset / each.native_rate:.0f} s" if each.frames < each.file_frames else "")
+            printable(name.as_posix()) + ("" if each.offset is None else f" at {each.start_seconds:.0f} s")
             for name, each in zip(names, audio, strict=True)
         ]
         self.unit = Unit("machine", "00", tuple(map(_recording, names, audio)), ())
         # Neighbouring windows are more alike than new recordings will be. A lone recording is left out in stretches.
         origins = np.unique(paths, return_inverse=True)[1]
         self.origins = origins if origins.any() else np.arange(len(paths)) * min(FOLDS, len(paths)) // len(paths)
+        self.can_be_left_out = np.bincount(self.origins)[self.origins] <= MAX_SHARE_LEFT_OUT * len(paths)
+        if self.can_be_left_out.sum() < MIN_CALIBRATION_WINDOWS:
+            raise InputError(
+                f"{paths[self.can_be_left_out.argmin()]} is nearly all the audio, and the other recordings are too "
+                "short to set a threshold on. Add recordings, or fit on that file alone."
+            )
 
     def held_out(self, seed: int) -> np.ndarray:
         """Whole recordings, with about as many windows as a run would hold out."""
         wanted, mask = held_out(self.unit, seed).sum(), np.zeros(len(self.origins), dtype=bool)
-        sizes = Counter(self.origins.tolist())
-        for origin in sorted(
-            np.random.default_rng(seed).permutation(len(sizes)).tolist(), key=lambda each: sizes[each] > wanted
-        ):
-            if mask.sum() < wanted and len(mask) - mask.sum() - sizes[origin] >= MIN_TRAINING_CLIPS // 2:
+        sizes, shuffled = np.bincount(self.origins), np.random.default_rng(seed).permutation(self.origins.max() + 1)
+        for origin in sorted(shuffled.tolist(), key=lambda each: max(sizes[each], wanted)):
+            if mask.sum() < wanted and mask.sum() + sizes[origin] <= MAX_SHARE_LEFT_OUT * len(mask):
                 mask |= self.origins == origin
         return mask
+
+
+def _hash_and_preview(audio: Audio) -> tuple[bytes, np.ndarray]:
+    samples = audio.read(PREVIEW_RATE)
+    return hashlib.sha256(samples.tobytes()).digest(), preview(samples)
 
 
 def _recording(name: Path, audio: Audio) -> Recording:
@@ -152,7 +169,7 @@ def _fit_member(job: Job, windows: _Windows) -> Member:
     if any(np.isfinite(scores).sum() < 2 for scores in calibration.values()):
         raise InputError(
             f"{job.method.name} has too little to set a threshold on, once a recording is left out. "
-            "Add recordings, or give just the longest."
+            "Add recordings, or shorten --window."
         )
     return Member(job.settings, dict(job.models), network, fitted.detector, calibration)
 
@@ -160,12 +177,12 @@ def _fit_member(job: Job, windows: _Windows) -> Member:
 def _across_recordings(system: System, network: State, windows: _Windows, own: Scores) -> Scores:
     """Score the windows that `own` has scores for again, each by a detector that has heard none of its recording."""
     recordings = windows.unit.train
-    unseen = np.all([np.isfinite(scores) for scores in own.values()], axis=0)
+    unseen = np.all([np.isfinite(scores) for scores in own.values()], axis=0) & windows.can_be_left_out
     folds = np.full(len(recordings), -1)
     for index, origin in enumerate(np.unique(windows.origins[unseen])):
-        folds[windows.origins == origin] = index % FOLDS
+        folds[windows.origins == origin] = index % (FOLDS if len(recordings) < MANY_WINDOWS else FOLDS_OF_MANY)
     calibration = {name: np.full(len(recordings), np.nan) for name in own}
-    for fold in range(folds.max() + 1):
+    for fold in tqdm(range(folds.max() + 1), "Setting the threshold", leave=False, disable=None):
         rest, scored = list(compress(recordings, folds != fold)), unseen & (folds == fold)
         if len(rest) >= MIN_TRAINING_CLIPS:
             detector = system.fit(network, rest, np.arange(len(rest)) < 2).detector

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from firstshot.common.audio import Audio
-from firstshot.common.cache import NoCache
+from firstshot.common.cache import NoCache, digest
 from firstshot.common.calibration import Calibration, require_rate
 from firstshot.common.errors import InputError
 from firstshot.common.files import read_text, visible, write_text
@@ -56,7 +56,7 @@ class Finding:
 
     @property
     def start(self) -> float:
-        return self.audio.offset / self.audio.native_rate
+        return self.audio.start_seconds
 
     @property
     def end(self) -> float:
@@ -116,13 +116,13 @@ class Model:
                 "network": member.network.notes,
                 "detector": member.detector.notes,
             }
-        state = State(arrays)
+        record = {"members": members} | {key: getattr(self, key) for key in _PLAIN_FIELDS}
+        state = State(arrays, {"record": _digest_of(record)})
         path = folder / f"arrays-{state.checksum}.safetensors"
         state.save(path)
-        record = {FORMAT_KEY: FORMAT_VERSION, "arrays": state.checksum, "members": members}
         write_text(
             folder / RECORD_NAME,
-            json.dumps(record | {key: getattr(self, key) for key in _PLAIN_FIELDS}, indent=1) + "\n",
+            json.dumps({FORMAT_KEY: FORMAT_VERSION, "arrays": state.checksum} | record, indent=1) + "\n",
         )
         for earlier in set(folder.glob("arrays-*.safetensors")) - {path}:
             earlier.unlink()
@@ -137,6 +137,10 @@ class Model:
             if record[FORMAT_KEY] > FORMAT_VERSION:
                 raise InputError(f"{path} was written by a later firstshot. Upgrade to read it.")
             state = State.load(path.with_name(f"arrays-{int(record['arrays'])}.safetensors"))
+            if state.notes["record"] != _digest_of(record):
+                raise InputError(
+                    f"{path} was edited, and no longer fits its arrays. Undo that, or fit the model again."
+                )
             members = {
                 name: Member(
                     _METHODS[name].settings(**member["settings"]),
@@ -147,14 +151,11 @@ class Model:
                 )
                 for name, member in record["members"].items()
             }
-            model = cls(
+            return cls(
                 members=members, previews=state.arrays["previews"], **{key: record[key] for key in _PLAIN_FIELDS}
             )
-            if not (model.window > 0 and model.channel >= 0 and np.isfinite(model.calibration().threshold)):
-                raise ValueError
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError, FileNotFoundError):
             raise InputError(f"The model in {folder} is damaged or incomplete. Copy or fit it again.") from None
-        return model
 
     def _findings(self, batch: list[tuple[Path, Audio]], calibration: Calibration, device: str) -> Iterator[Finding]:
         audio, context = [each for _, each in batch], Context(0, NoCache(), usable_cores(), device, memo={})
@@ -182,6 +183,10 @@ class Model:
         for name, weights in self.ensembles.items():
             known[name] = fuse([known[member] for member in weights], list(weights.values()))
         return known[self.system]
+
+
+def _digest_of(record: Mapping[str, Any]) -> str:
+    return digest(json.loads(json.dumps([record[key] for key in ("members", *_PLAIN_FIELDS)])))
 
 
 def require_free(folder: Path) -> None:

@@ -5,15 +5,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from firstshot.common.audio import Audio
 from firstshot.common.files import atomic
+from firstshot.detector.recordings import printable
 from firstshot.systems.multiview.views import FLOOR, band_power, decibels
 
 if TYPE_CHECKING:
     from firstshot.detector.model import Finding, Model
 
-RATE, BANDS, COLUMNS = 16_000, 64, 96
+PREVIEW_RATE, BANDS, COLUMNS = 16_000, 64, 96
 STEPS_PER_DB = 1.5
+MAKER = "firstshot detect"
 VIEW_TITLES = {
     "steady": "Steady spectrum, each 1/8 of it about its own mean",
     "loud": "Spectrum of the loudest moments",
@@ -22,9 +23,9 @@ VIEW_TITLES = {
 }
 
 
-def preview(audio: Audio) -> np.ndarray:
+def preview(samples: np.ndarray) -> np.ndarray:
     """(bands, columns) of bytes: a small spectrogram, which is all 0 for silence."""
-    power = band_power(audio.read(RATE), 256, 256, BANDS)
+    power = band_power(samples, 256, 256, BANDS)
     starts = np.arange(COLUMNS) * power.shape[1] // COLUMNS
     levels = decibels(np.add.reduceat(power, starts, axis=1) / np.maximum(np.diff(starts, append=power.shape[1]), 1))
     return (STEPS_PER_DB * (levels - 10 * np.log10(FLOOR))).clip(0, 255).astype(np.uint8)
@@ -38,8 +39,11 @@ def draw(finding: "Finding", model: "Model", path: Path) -> None:
         raise ValueError("only a finding with an explanation has a picture")
     figure = Figure(figsize=(11, 6.5), layout="constrained")
     panels = figure.subplot_mosaic("ab;cc", height_ratios=(3, 2))
-    images = np.stack([preview(finding.audio), model.previews[why.nearest]]) / STEPS_PER_DB
-    titles = (f"Flagged: {_short(finding.file.name)}", f"Nearest normal: {_short(model.normal_clips[why.nearest])}")
+    images = np.stack([preview(finding.audio.read(PREVIEW_RATE)), model.previews[why.nearest]]) / STEPS_PER_DB
+    titles = (
+        f"Flagged: {_short(printable(finding.file.name))}",
+        f"Nearest normal: {_short(model.normal_clips[why.nearest])}",
+    )
     lowest, highest = np.quantile(images, (0.02, 0.998))
     for key, image, title, times in zip(
         "ab", images, titles, ((finding.start, finding.end), (0, model.window)), strict=True
@@ -49,12 +53,12 @@ def draw(finding: "Finding", model: "Model", path: Path) -> None:
             "magma",
             aspect="auto",
             origin="lower",
-            extent=(*times, 0, RATE / 2),
+            extent=(*times, 0, PREVIEW_RATE / 2),
             vmin=lowest - highest,
             vmax=0,
         )
         panels[key].hlines((why.low_hz, why.high_hz), *times, colors="cyan", linestyles="dashed", linewidth=1)
-        panels[key].set(xlabel="Time (s)", ylabel="Frequency (Hz)", ylim=(0, RATE / 2))
+        panels[key].set(xlabel="Time (s)", ylabel="Frequency (Hz)", ylim=(0, PREVIEW_RATE / 2))
         panels[key].set_title(title, fontsize=9, parse_math=False)
     figure.colorbar(shown, ax=panels["b"], label="dB")
 
@@ -67,7 +71,16 @@ def draw(finding: "Finding", model: "Model", path: Path) -> None:
     panels["c"].legend()
     figure.suptitle(f"Score {finding.score:.2f}: {why}")
     with atomic(path) as partial:
-        figure.savefig(partial, format="png", dpi=100)
+        figure.savefig(partial, format="png", dpi=100, metadata={"Software": MAKER})
+
+
+def remove_earlier(folder: Path) -> None:
+    """Two rankings must not mix. Only pictures that `draw` made, and that still have their names, go."""
+    for path in folder.glob("[0-9][0-9]_*s.png"):
+        with path.open("rb") as file:
+            is_ours = MAKER.encode() in file.read(256)
+        if is_ours:
+            path.unlink()
 
 
 def _short(name: str) -> str:

@@ -1,6 +1,7 @@
 """Finding and checking audio files under any names, in any subfolders."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -38,6 +39,11 @@ def open_recordings(given: Paths, channel: int) -> dict[Path, Audio]:
     if faults:
         raise InputError(f"The recordings cannot be used as they are. Repair, replace or remove these:{listed(faults)}")
     return recordings
+
+
+def printable(name: str) -> str:
+    """Without control characters, and without the bytes of a name that is not UTF-8."""
+    return re.sub("[\x00-\x1f\x7f-\x9f\ud800-\udfff]", "?", name)
 
 
 def _files_in(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:

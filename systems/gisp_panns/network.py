@@ -6,7 +6,7 @@ from functools import cache
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec, module_from_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import safetensors.torch
 import torch
@@ -39,6 +39,20 @@ def _models() -> Any:
     return models
 
 
+class ProductConvolution(nn.Conv2d):
+    """A 3x3 convolution as one matrix product. On small maps, a CPU would spend its time reordering weights."""
+
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        if not input.is_cpu:
+            return super().forward(input)
+        padded = nn.functional.pad(input.permute(0, 2, 3, 1), (0, 0, 1, 1, 1, 1))
+        frames, bands = input.shape[2:]
+        patches = torch.cat(
+            [padded[:, row : row + frames, column : column + bands] for row in range(3) for column in range(3)], dim=3
+        )
+        return nn.functional.linear(patches, self.weight.permute(0, 2, 3, 1).flatten(1)).permute(0, 3, 1, 2)
+
+
 class Extractor(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -52,6 +66,8 @@ class Extractor(nn.Module):
             self._narrow(width)
         self.cnn14.fc_audioset = nn.Identity()
         self.cnn14.conv_block6.register_forward_hook(lambda block, given, maps: maps.float())  # pooled in fp32
+        for block in (self.cnn14.conv_block5, self.cnn14.conv_block6):
+            block.conv1.__class__ = block.conv2.__class__ = ProductConvolution
         self.cnn14.to(memory_format=torch.channels_last)
 
     def forward(self, segments: torch.Tensor, compute: Compute) -> torch.Tensor:
@@ -59,6 +75,13 @@ class Extractor(nn.Module):
         levels = 10 * self.mel(segments).clamp_min(1e-10).log10().transpose(1, 2)[:, None]
         with compute.autocast():
             return self.cnn14(levels)["embedding"].float()
+
+    def for_inference(self, compute: Compute) -> Self:
+        """With its 75 million convolution weights cast once, and not for every clip."""
+        for module in self.modules():
+            if compute.bf16 and isinstance(module, nn.Conv2d):
+                module.to(torch.bfloat16)
+        return self.to(compute.device)
 
     def load_checkpoint(self, path: Path) -> None:
         try:

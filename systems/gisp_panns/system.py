@@ -87,4 +87,4 @@ class PannsSystem(System[PannsSettings]):
         return Compute.choose(self.context.device, self.settings.precision)
 
     def _load(self, network: State) -> Extractor:
-        return restored(lambda: Extractor(self.settings.width), network.arrays).to(self._compute().device)
+        return restored(lambda: Extractor(self.settings.width), network.arrays).for_inference(self._compute())

@@ -18,23 +18,22 @@ PART_WIDTH = max(WIDTHS.values())
 
 class MultiviewSystem(System[MultiviewSettings]):
     def fit(self, network: State, recordings: Sequence[Recording], held_out: np.ndarray) -> Fit:
-        parts = self.parts([each.audio for each in recordings])
-        matcher, unseen = Matcher.fit(parts, held_out, self.settings, self.context.threads)
-        return Fit(State(vars(matcher)), {self.name: joined(unseen)}, parameters=0)
+        audio = [each.audio for each in recordings]
+        matcher, unseen = Matcher.fit(self.parts(audio), held_out, self.settings, self.context.threads)
+        return Fit(State(vars(matcher)), {self.name: joined(self._by_view(unseen, audio))}, parameters=0)
 
     def score(self, network: State, detector: State, audio: Sequence[Audio]) -> Scores:
-        return {self.name: joined(Matcher(**detector.arrays).ratios(self.parts(audio), self.context.threads))}
+        ratios = Matcher(**detector.arrays).ratios(self.parts(audio), self.context.threads)
+        return {self.name: joined(self._by_view(ratios, audio))}
 
     def explain(self, detector: State, audio: Sequence[Audio]) -> list[Explanation]:
         matcher, parts = Matcher(**detector.arrays), self.parts(audio)
         hertz = self.settings.sample_rate / 2 / GROUPS
         highest = GROUPS * hertz * HEARD_SHARE
         explanations = []
-        for own, ratios in zip(
-            parts, matcher.ratios(parts, self.context.threads).reshape(len(parts), -1, GROUPS), strict=True
-        ):
+        for own, ratios in zip(parts, self._by_view(matcher.ratios(parts, self.context.threads), audio), strict=True):
             view, nearest = int(ratios.mean(axis=1).argmax()), matcher.nearest(own)
-            first, last = _standing_out(ratios[view])
+            first, last = _standing_out(ratios[view].filled(0))
             name = self._views[view]
             curves = (
                 each[view * GROUPS : (view + 1) * GROUPS, : WIDTHS[name]].ravel()
@@ -52,6 +51,14 @@ class MultiviewSystem(System[MultiviewSettings]):
                 )
             )
         return explanations
+
+    def _by_view(self, ratios: np.ndarray, audio: Sequence[Audio]) -> np.ma.MaskedArray:
+        """(clips, views, groups), without the groups that a file's rate or format cannot hold. They are no fault."""
+        shares = np.array([each.highest_hz for each in audio]) / (self.settings.sample_rate / 2)
+        tops = np.minimum(np.arange(1, GROUPS + 1) / GROUPS, HEARD_SHARE)
+        lost = (tops > HEARD_SHARE * shares[:, None, None]) & (np.arange(GROUPS) > 0)
+        by_view = ratios.reshape(len(audio), -1, GROUPS)
+        return np.ma.array(by_view, mask=np.broadcast_to(lost, by_view.shape))
 
     @property
     def _views(self) -> list[str]:
@@ -71,7 +78,7 @@ def joined(ratios: np.ndarray) -> np.ndarray:
 
     Ratios need no scaling by their spread, which a few lone target clips would inflate.
     """
-    return np.log(np.square(ratios.reshape(len(ratios), -1, GROUPS).mean(axis=2)).mean(axis=1)) / 2
+    return np.log(np.square(np.asarray(ratios.mean(axis=2))).mean(axis=1)) / 2
 
 
 def _standing_out(ratios: np.ndarray) -> tuple[int, int]:

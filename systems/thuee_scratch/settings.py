@@ -8,7 +8,7 @@ from pydantic import Field, StringConstraints
 from firstshot.common.dataset import Recording, Unit
 from firstshot.common.editions import EDITIONS
 from firstshot.common.errors import InputError, require_known
-from firstshot.common.method import Cost, Group, Method, NetworkSettings, SharedSettings, audio_seconds
+from firstshot.common.method import MORE_CLASSES, Cost, Group, Method, NetworkSettings, SharedSettings, audio_seconds
 from firstshot.systems.thuee_scratch.man_labels import Heads
 
 GroupName = Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True, min_length=1)]
@@ -55,7 +55,7 @@ class ManSettings(Budget, NetworkSettings):
         if len(heads.machines) == 1 and not heads.conditions:
             raise InputError(
                 f"A classifier needs two classes, and all training clips are of {heads.machines[0]} in one "
-                "working condition. Give --data more machines, or clips with attributes in their names."
+                f"working condition. {MORE_CLASSES}"
             )
         return {}
 
