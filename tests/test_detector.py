@@ -229,26 +229,12 @@ def test_a_latin_1_name_integer_scale_a_pipe_and_a_second_set_of_pictures(cli):
         write(f"normal/{seed}.wav", hum(seed) * 2**23, subtype="FLOAT")
     Path(write("a.wav", hum(9, whine=0.5))).rename(name := os.fsdecode(b"L\xfcfter.wav"))
     shutil.copy(name, "normal/" + name)
-    fit("normal").save("model")
-    Path(write("a.wav", hum(10, whine=0.2))).rename(name)
+    fit("normal", false_alarm_rate=0.5).save("model")
+    Path(write("a.wav", hum(10, pitch=2000) / 100)).rename(name)
     os.mkfifo("pipe")
     reader = os.open("pipe", os.O_RDONLY | os.O_NONBLOCK)
-    for new in (write("b.wav", hum(9, whine=9), subtype="FLOAT"), name):
-        assert (
-            cli(
-                "detect",
-                "--model",
-                "model",
-                new,
-                "--csv",
-                "pipe",
-                "--pictures",
-                "pictures",
-                "--false-alarm-rate",
-                0.999,
-            ).status
-            == 0
-        )
+    for new in (shutil.copy(name, "b.wav"), name):
+        assert cli("detect", "--model", "model", new, "--csv", "pipe", "--pictures", "pictures").status == 0
         Path("pictures/01_mine_5s.png").touch()
     assert os.read(reader, 9999).count(b"file,score") == 2
     os.close(reader)
