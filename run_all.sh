@@ -10,8 +10,8 @@ usage() {
 Usage: bash run_all.sh COMMAND [OPTIONS]
 
   demo    every system on generated machines, offline
-  dev     the development set: scores and tables
-  eval    the evaluation set: scores and a submission zip
+  dev     the development set: scores, tables and a report
+  eval    the evaluation set: scores and submission zips
   test    the tests
 
 score, package, validate, fit, detect, download and systems are passed to firstshot.
