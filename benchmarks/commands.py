@@ -56,6 +56,8 @@ def main() -> None:
                 flush=True,
             )
         print(f"demo: cold {firstshot(folder, 'demo')}; warm {firstshot(folder, 'demo')}")
+        print(f"package: {firstshot(folder, 'package', 'thuee', '--results', 'results/demo/eval')}")
+        print(f"validate: {firstshot(folder, 'validate', next(folder.glob('results/demo/eval/submission/*.zip')))}")
 
 
 if __name__ == "__main__":

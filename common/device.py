@@ -57,7 +57,11 @@ def replayed(step: Step, device: torch.device) -> Step:
     def replay(given: torch.Tensor) -> torch.Tensor:
         if given.shape not in seen:  # libraries set themselves up on first use, which cannot be recorded
             seen.add(given.shape)
-            return step(given)
+            torch.cuda.synchronize()
+            with torch.cuda.stream(torch.cuda.Stream()):  # as torch asks of such a warm-up
+                result = step(given)
+            torch.cuda.synchronize()
+            return result
         if given.shape not in graphs:
             graph, slot = torch.cuda.CUDAGraph(), given.clone()
             with torch.cuda.graph(graph):

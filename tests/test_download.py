@@ -71,6 +71,16 @@ def test_an_archive_past_the_size_limit_is_refused(fan_zip, monkeypatch):
         archives.unpack(Path("dev_fan.zip"), RAW / "fan")
 
 
+def test_a_revised_archive_is_fetched_under_its_r2_name(cli, server, edition):
+    source = edition / "eval_data/raw/GenBlower"
+    for record, name, part in ((11259435, "train_r2", "train"), (11363076, "test", "test")):
+        server.replies[f"/records/{record}/files/eval_data_3DPrinter_{name}.zip"] = [
+            machine_zip(source, "3DPrinter", part)
+        ]
+    assert cli("download", "eval", "--year", 2024, "--machines", "3DPrinter", "--mirror", server.url).status == 0
+    assert len(list(Path("data/dcase2024t2/eval_data/raw/3DPrinter").glob("*/*.wav"))) == 46
+
+
 def test_a_damaged_member_leaves_no_half_machine(fan_zip):
     Path("dev_fan.zip").write_bytes(fan_zip[:900_000] + b"damage" + fan_zip[900_006:])
     with pytest.raises(InputError, match="Download it again"):

@@ -1,3 +1,4 @@
+import json
 import shutil
 import zipfile
 from pathlib import Path
@@ -9,7 +10,7 @@ import yaml
 from firstshot.common.fusion import Scored, fuse
 from firstshot.common.run_record import read_record
 from firstshot.common.score_files import read_folder
-from firstshot.systems.registry import ENCODERS, ENSEMBLES
+from firstshot.systems.registry import ENCODER_KNN, ENCODERS, ENSEMBLES
 
 ENCODER_NAMES = ["thuee_wav2vec2", "thuee_hubert", "thuee_unispeech", "thuee_wavlm"]
 SHORT = [
@@ -92,10 +93,12 @@ def test_a_faulty_ensemble_is_refused(cli, edition, text, message):
 
 
 def test_missing_weights_leave_systems_out_and_fail_only_if_named(cli, edition, caplog):
-    absent = [f"--set={method.name}.model=nobody/nothing" for method in ENCODERS]
+    absent = [f"--set={method.name}.model=nobody/nothing" for method in (*ENCODERS, ENCODER_KNN)]
     assert cli("run", "eval", "--data", edition, *TINY, *absent).status == 0
     assert "--set SYSTEM.model" in caplog.text
     assert "No thuee entry" in caplog.text
+    (ours,) = Path("out/submission").glob("*_firstshot.zip")
+    assert json.loads(cli("validate", ours, "--json").out).items() >= {"valid": True, "systems": 2}.items()
     assert {path.name for path in Path("out").glob("thuee*")} == {"thuee_man", "thuee_nfcdee", "thuee_ensemble1"}
     named = cli("run", "eval", "--data", edition, *TINY, *absent, "--systems", "thuee_ensemble4")
     assert named.status == 1

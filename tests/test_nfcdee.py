@@ -85,3 +85,8 @@ def test_the_score_sums_each_quarter_given_the_others_and_trains_alpha(network):
 def test_grouping(assignments, groups):
     settings = resolve_config("fast", None, [f"thuee_nfcdee.{each}" for each in assignments]).settings["thuee_nfcdee"]
     assert [settings.group_of(machine) for machine in ("fan", "bandsaw", "valve", "mill")] == groups
+
+
+def test_a_mistyped_machine_in_the_groups_is_named(cli, edition):
+    options = ["--systems", "thuee_nfcdee", "--set", "thuee_nfcdee.groups.GenFna=periodic"]
+    assert "Did you mean 'GenFan'" in cli("run", "dev", "--data", edition, *options).err

@@ -23,7 +23,7 @@ class AutoencoderSettings(NetworkSettings):
     def cost(self, training: Sequence[Unit], scored: Sequence[Unit]) -> Cost:
         vectors = audio_seconds(training) * self.sample_rate / self.hop
         return Cost(
-            self.epochs * vectors * (0.002 / self.batch_size + 1.5e-5 * self.width / 128), audio_seconds(scored) / 5000
+            self.epochs * vectors * (0.001 / self.batch_size + 7e-6 * self.width / 128), audio_seconds(scored) / 5000
         )
 
 

@@ -127,7 +127,7 @@ class GeneratorSettings(SearchSettings, SharedSettings, PretrainedSettings):
         search = super().cost(training, scored).scoring
         if self.proxies:
             return Cost(0, search)
-        unet = self.seconds * (0.06 if self.is_pretrained else 0.003)  # one pass over one clip
+        unet = self.seconds * (0.09 if self.is_pretrained else 0.003)  # one pass over one clip
         passes = len(scored) * 2 * self.proxy_pairs * (2 * self.sampling_steps + 20)
         return Cost(3 * unet * self.steps * self.batch_size, unet * passes + search)
 

@@ -49,7 +49,7 @@ class EncoderKnnSettings(MatcherSettings, PretrainedSettings):
         return revisions(self.model) if self.is_pretrained else {}
 
     def cost(self, training: Sequence[Unit], scored: Sequence[Unit]) -> Cost:
-        return Cost(0, audio_seconds(scored) * (0.009 * (self.layers or 12) if self.is_pretrained else 0.001))
+        return Cost(0, audio_seconds(scored) * (0.013 * (self.layers or 12) if self.is_pretrained else 0.001))
 
 
 _MATCHING = {
@@ -75,5 +75,5 @@ ENCODER_KNN = Method(
     systems={"encoder_knn": "Ours: a frozen audio encoder with deviation pooling, matched band by band"},
     settings=EncoderKnnSettings,
     description={"embeddings": "frozen transformer", "aggregation_method": "deviation pooling", **_MATCHING},
-    presets={"tiny": {"model": UNTRAINED + AST, "precision": "fp32"}},
+    presets={"fast": {"layers": 6}, "tiny": {"model": UNTRAINED + AST, "precision": "fp32"}},
 )
