@@ -37,7 +37,10 @@ def atomic(path: Path) -> Iterator[Path]:
 
 def write_bytes(path: Path, content: bytes) -> None:
     with atomic(path) as partial:
-        partial.write_bytes(content)
+        try:
+            partial.write_bytes(content)
+        except OSError as error:  # that of a full disk names no file
+            raise OSError(error.errno, error.strerror, str(path)) from None
 
 
 def write_text(path: Path, text: str) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from firstshot.common.editions import Task
 from firstshot.common.errors import InputError, UsageError
-from firstshot.common.files import atomic
+from firstshot.common.files import write_bytes
 from firstshot.common.score_files import DECISIONS, ScoreFolder, official_files, read_folder
 from firstshot.common.zip_paths import open_zip
 from firstshot.eval.scoring import coverage_gap
@@ -75,8 +75,7 @@ def package(
         raise InputError(
             "\n".join(["The zip would not be valid, and was not written.", *found.told(found.faults, "Fault")]).strip()
         )
-    with atomic(path) as partial:
-        partial.write_bytes(content)
+    write_bytes(path, content)
     return Package(path, reasons, found.told(found.warnings, "Warning"), source)
 
 

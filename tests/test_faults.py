@@ -101,14 +101,14 @@ def test_two_runs_share_a_cache(edition):
 
 def test_a_full_disk_loses_no_finished_work(cli, edition, monkeypatch):
     def full(*given):
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), "out")
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     assert cli(*command(edition, "multiview")).status == 0
     before = outputs("out")
     with monkeypatch.context() as patch:
         patch.setattr(Path, "write_bytes", full)
         outcome = cli(*command(edition, "multiview,gisp_max_gmm"))
-        assert (outcome.status, "free space" in outcome.err, outputs("out")) == (1, True, before)
+        assert (outcome.status, "run.json'. Check the path" in outcome.err, outputs("out")) == (1, True, before)
     with monkeypatch.context() as patch:
         patch.setattr(State, "save", full)
         assert cli(*command(edition, "gisp_max_gmm", "uncached"), "--seed", 1).status == 0
