@@ -17,9 +17,10 @@ from firstshot.options import Options
 from firstshot.run import run
 from firstshot.systems.baseline_ae.system import AutoencoderSystem
 from firstshot.systems.gisp_twfr_gmm.system import GaussianSystem
-from firstshot.systems.registry import ENSEMBLES, SYSTEMS
+from firstshot.systems.registry import ENSEMBLES, METHODS, SYSTEMS
 
-QUICK = ["ae.epochs=2"]
+QUICK = ["ae.epochs=2", *(f"{each.name}.steps=3" for each in METHODS if "steps" in each.settings.model_fields)]
+TINY = ["--preset", "tiny", "--cores", 1, *(f"--set={each}" for each in QUICK)]
 EVERY = [*SYSTEMS, *ENSEMBLES]
 BASIC = ["ae_mse", "ae_mahala", "gisp_max_gmm"]
 GMM = ["gisp_max_gmm"]
@@ -42,7 +43,7 @@ def outputs(out, system):
 
 
 def test_dev_writes_official_files_and_the_table(cli, edition):
-    outcome = cli("run", "dev", "--data", edition, "--preset", "tiny", "--set", *QUICK, "--cores", 1)
+    outcome = cli("run", "dev", "--data", edition, *TINY)
     assert outcome.status == 0
     out = Path("results/generated/dev")
     for system in EVERY:
@@ -231,22 +232,7 @@ def test_an_output_folder_is_never_muddled(edition, own_edition):
 
 def test_a_system_that_gives_nan_fails_and_the_others_finish(cli, edition, monkeypatch):
     monkeypatch.setattr(GaussianSystem, "score", lambda *given: {"gisp_max_gmm": np.full(len(given[-1]), np.nan)})
-    outcome = cli(
-        "run",
-        "dev",
-        "--data",
-        edition,
-        "--preset",
-        "tiny",
-        "--set",
-        *QUICK,
-        "--cores",
-        1,
-        "--out",
-        "out",
-        "--systems",
-        ",".join(BASIC),
-    )
+    outcome = cli("run", "dev", "--data", edition, *TINY, "--out", "out", "--systems", ",".join(BASIC))
     assert outcome.status == 1
     assert "gisp_max_gmm: ArithmeticError" in outcome.err
     assert "Traceback" not in outcome.err
