@@ -36,11 +36,12 @@ def perform(call: Call) -> Returned:
             call.progress_file.write_text(str(fraction))
 
     try:
-        return call.job.run(call.threads, report)
+        outcomes = call.job.run(call.threads, report)
+        report(1)
+        return outcomes
     except InputError as error:
         return error
     finally:
-        report(1)
         if torch := sys.modules.get("torch"):
             torch.cuda.empty_cache()  # the next job may be in another process
 

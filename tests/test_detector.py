@@ -181,6 +181,13 @@ def test_what_cannot_be_fitted_is_refused():
         fit("stereo", "gisp_twfr_gmm", channel=1)
 
 
+@pytest.mark.parametrize(("count", "seconds", "window"), [(1, 20, 2.5), (2, 30, 7.5), (3, 10, 3.75), (4, 10, 10)])
+def test_few_recordings_get_shorter_windows(count, seconds, window):
+    for seed in range(count):
+        write(f"normal/{seed}.wav", hum(seed, seconds))
+    assert fit("normal").window == window
+
+
 def test_one_long_recording_beside_short_ones():
     write("normal/long.wav", hum(0, 200))
     write("normal/snippet.wav", hum(1, 1))

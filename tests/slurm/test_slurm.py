@@ -100,14 +100,15 @@ def test_the_cluster_gives_the_local_results_and_is_not_asked_twice(edition):
 
 
 def test_a_preempted_job_is_requeued_and_resumes_from_its_checkpoint(edition):
-    options = ["--systems", "ae_mse", "--machines", "GenFan", "--set", "ae.epochs=6000"]
+    options = ["--systems", "ae_mse", "--machines", "GenFan", "--set", "ae.epochs=9000"]
     local, cluster = started(edition, "local", *options), started(edition, "cluster", *options, "--slurm")
     wait_for(lambda: list(Path("cluster cache/checkpoints").glob("*.safetensors")))
     job, (progress,) = slurm("squeue", "--noheader", "--format=%i"), Path("cluster cache/slurm").glob("*/*.progress")
     slurm("scancel", "--signal=USR2", job)
     wait_for(lambda: slurm("squeue", "--noheader", "--format=%T") == "PENDING")
     assert "Restarts=1" in slurm("scontrol", "show", "job", job)
-    reached = float(progress.read_text() or 1)
+    reached = float(progress.read_text())
+    assert 0 < reached < 1
     progress.unlink()
     slurm("scontrol", "update", f"JobId={job}", "StartTime=now")
     assert float(wait_for(lambda: progress.exists() and progress.read_text())) > reached / 2
