@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import log_softmax
 
 from firstshot.common import metrics
-from firstshot.common.audio.recording import target_mask
+from firstshot.common.audio.clip import target_mask
 from firstshot.common.backends.backend import NormalFeatures
 from firstshot.common.backends.calibration import Calibration
 from firstshot.common.dcase.dataset import load_dataset

@@ -13,7 +13,7 @@ import torch
 from asdkit_reference import RATE, their_frontend
 
 from firstshot.common import metrics
-from firstshot.common.audio.recording import target_mask
+from firstshot.common.audio.clip import target_mask
 from firstshot.common.dcase.dataset import load_dataset
 from firstshot.common.dcase.layout import machine_folders
 from firstshot.common.nets.objectives import AttributeClasses

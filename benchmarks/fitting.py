@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from firstshot.common.audio.clip import Clip
 from firstshot.common.audio.reading import open_audio
-from firstshot.common.audio.recording import Recording
 from firstshot.common.backends.calibration import held_out
 from firstshot.common.state import State
 from firstshot.common.storage.cache import NoCache
@@ -25,7 +25,7 @@ def windows(files, seconds, count):
         audio = files[number]
         frames = min(round(seconds * audio.native_rate), audio.frames)
         start = int(rng.integers(audio.frames - frames + 1))
-        recordings.append(Recording(audio.cut(start, start + frames).with_gain(rng.normal()), group=number))
+        recordings.append(Clip(audio.cut(start, start + frames).with_gain(rng.normal()), group=number))
     return recordings
 
 

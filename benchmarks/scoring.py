@@ -12,7 +12,7 @@ import numpy as np
 from measure import measure
 from sklearn.metrics import roc_auc_score
 
-from firstshot.common.dcase.clips import parse_name
+from firstshot.common.dcase.clip_names import parse_name
 from firstshot.common.dcase.editions import EDITIONS
 from firstshot.common.dcase.ground_truth import Truth, write_truth
 from firstshot.common.dcase.run_record import RunRecord, UnitRecord

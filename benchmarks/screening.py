@@ -18,7 +18,7 @@ import numpy as np
 from firstshot.common.audio import screening
 from firstshot.common.audio.reading import Audio, open_audio
 from firstshot.common.audio.spectral import LogMel
-from firstshot.common.dcase.clips import parse_name
+from firstshot.common.dcase.clip_names import parse_name
 
 
 def labelled_clips(folder: Path) -> dict[str, tuple[list[Audio], list[Audio]]]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from firstshot.common.audio.recording import Recording
+from firstshot.common.audio.clip import Clip
 from firstshot.common.dcase.dataset import Unit
 from firstshot.common.errors import InputError
 
@@ -58,7 +58,7 @@ class Settings(BaseModel):
         names = dict.fromkeys(self.group_of(unit.machine) for unit in whole.scored)
         return [Group(members(whole.training, name), members(whole.scored, name), whole.labelled) for name in names]
 
-    def check(self, fitted: Sequence[Recording]) -> dict[str, str]:
+    def check(self, fitted: Sequence[Clip]) -> dict[str, str]:
         """Raise `InputError` if the method cannot train here. Return the revision of each pretrained model."""
         return {}
 
@@ -108,12 +108,12 @@ class PretrainedSettings(NetworkSettings):
         return [] if self.is_pretrained else ["not pretrained"]
 
 
-def attribute_class(recording: Recording) -> tuple[str, str, str]:
+def attribute_class(recording: Clip) -> tuple[str, str, str]:
     """Each combination of machine, section and attributes is a class: 167 in 2023."""
     return recording.machine, recording.section, recording.attributes
 
 
-def require_two_classes(fitted: Sequence[Recording]) -> None:
+def require_two_classes(fitted: Sequence[Clip]) -> None:
     if len(set(map(attribute_class, fitted))) == 1:
         raise InputError(
             f"A classifier needs two classes, and all training clips are of {fitted[0].machine} with the same "

@@ -8,9 +8,9 @@ from typing import Generic, Self, TypeVar
 
 import numpy as np
 
+from firstshot.common.audio.clip import Clip
 from firstshot.common.audio.parallel import extract
 from firstshot.common.audio.reading import Audio
-from firstshot.common.audio.recording import Recording
 from firstshot.common.dcase.dataset import Unit
 from firstshot.common.errors import require_known
 from firstshot.common.explanation import Explanation
@@ -61,11 +61,11 @@ class Context:
 
 @dataclass(frozen=True)
 class TrainingData:
-    fitted: Sequence[Recording]
-    held_out: Sequence[Recording] = ()  # to watch the training, and never to steer it: they set the thresholds
+    fitted: Sequence[Clip]
+    held_out: Sequence[Clip] = ()  # to watch the training, and never to steer it: they set the thresholds
     labelled: Sequence[Unit] = ()  # development units with their test clips, only if the settings ask for them
 
-    def watched(self, seed: int) -> list[Recording]:
+    def watched(self, seed: int) -> list[Clip]:
         """Few enough held-out clips that validation takes little of the training's time."""
         rows = np.random.default_rng(seed).permutation(len(self.held_out))[:MAX_WATCHED_CLIPS]
         return [self.held_out[row] for row in sorted(rows.tolist())]
@@ -76,7 +76,7 @@ class Fit:
     """A unit's detector, with the scores that calibrate it.
 
     `calibration` has one score for each training clip, from a model that has seen neither the clip nor any other of
-    its group (`Recording.group`). It may be NaN for clips that are not held out.
+    its group (`Clip.group`). It may be NaN for clips that are not held out.
     """
 
     detector: State
@@ -98,7 +98,7 @@ class System(ABC, Generic[SettingsT]):
         return State()
 
     @abstractmethod
-    def fit(self, network: State, recordings: Sequence[Recording], held_out: np.ndarray) -> Fit:
+    def fit(self, network: State, recordings: Sequence[Clip], held_out: np.ndarray) -> Fit:
         """Second stage: a detector, from all normal clips of one unit. `held_out` marks those new to the network."""
 
     @abstractmethod
@@ -113,7 +113,7 @@ class System(ABC, Generic[SettingsT]):
         """One for each clip, or none from a system that cannot say."""
         return []
 
-    def held_out_scores(self, network: State, recordings: Sequence[Recording], held_out: np.ndarray) -> Scores:
+    def held_out_scores(self, network: State, recordings: Sequence[Clip], held_out: np.ndarray) -> Scores:
         """`Fit.calibration` for a system whose network is its whole detector."""
         calibration = {}
         for name, scores in self.score(

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from firstshot.common.audio.reading import Audio, open_audio
-from firstshot.common.dcase.clips import parse_name
+from firstshot.common.dcase.clip_names import parse_name
 from firstshot.common.dcase.data_sources import find_machines
 from firstshot.common.dcase.editions import SPLITS
 from firstshot.common.dcase.layout import test_files

@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from firstshot.common import metrics
-from firstshot.common.dcase.clips import DOMAINS
+from firstshot.common.dcase.clip_names import DOMAINS
 from firstshot.common.dcase.editions import Task
 from firstshot.eval.own_files import EVALUATOR_ENDING
 from firstshot.eval.scoring import Result, UnitResult

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from firstshot.common.dcase.clips import DOMAINS
+from firstshot.common.dcase.clip_names import DOMAINS
 from firstshot.common.dcase.editions import Edition, Task
 from firstshot.common.dcase.ground_truth import anonymous_names, truth_of
 from firstshot.common.dcase.score_files import UnitScores

@@ -7,7 +7,7 @@ from enum import Enum
 from pathlib import Path
 
 from firstshot.common.dcase.clip_csv import MAX_CSV_BYTES, finite_number
-from firstshot.common.dcase.clips import parse_path
+from firstshot.common.dcase.clip_names import parse_path
 from firstshot.common.dcase.score_files import DECISIONS
 from firstshot.common.storage.files import read_text
 from firstshot.submission.review import Review, some

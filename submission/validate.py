@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from firstshot.common.dcase.clips import Clip, parse_name
+from firstshot.common.dcase.clip_names import ClipName, parse_name
 from firstshot.common.dcase.editions import DEFAULT_YEAR, Edition, Task, edition_of, identify
 from firstshot.common.dcase.layout import machine_folders, test_files
 from firstshot.common.dcase.score_files import parse_file_name, score_files_in
@@ -108,7 +108,9 @@ def _likeliest_edition(systems: Sequence[Path]) -> Edition:
     paths = [path for folder in systems for path in score_files_in(folder)]
     files = {path.name: parsed for path in paths if (parsed := parse_file_name(path.name))}
     clips = [
-        Clip(stem="", section=file.section, has_id="_id_" in name, domain=file.domain, anomalous=None, attributes=None)
+        ClipName(
+            stem="", section=file.section, has_id="_id_" in name, domain=file.domain, anomalous=None, attributes=None
+        )
         for name, file in files.items()
     ]
     if not clips:

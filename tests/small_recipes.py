@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from saved_encoders import save_beats, save_eat, seeded_weight
 
-from firstshot.common.audio.recording import Recording
+from firstshot.common.audio.clip import Clip
 from firstshot.common.nets.objectives import AttributeClasses, angular_objective
 from firstshot.systems.discriminative.multires_network import MultiResolutionNetwork
 from firstshot.systems.registry import SYSTEMS
@@ -20,7 +20,7 @@ def small_case(name, context):
     else:
         settings = settings.model_copy(update={"model": save_beats() if name == "beats_lora" else save_eat()})
         network = SYSTEMS[name].system(settings, context).with_adapters(SECONDS[name])
-    classes = AttributeClasses([Recording(None, machine=machine) for machine in "abc"])
+    classes = AttributeClasses([Clip(None, machine=machine) for machine in "abc"])
     objective = angular_objective(classes, network.size, settings)
     for index, weight in enumerate(trainable(network, objective)):
         weight.data.copy_(seeded_weight(f"{index}.weight", weight.shape))

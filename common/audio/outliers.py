@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from firstshot.common.audio.clip import MIN_TRAINING_CLIPS
 from firstshot.common.audio.clip_distances import Metric, evenly, nearest_takes, whitened, widest_gap
-from firstshot.common.audio.recording import MIN_TRAINING_CLIPS
 from firstshot.common.audio.sketches import STROKES_PER_SECOND
 
 MAX_SHARE = 0.1  # of the clips

@@ -13,7 +13,7 @@ import xxhash
 from numpy.typing import ArrayLike
 
 from firstshot.common.audio.formats import AUDIO_SUFFIXES, file_track
-from firstshot.common.audio.in_memory import array_track
+from firstshot.common.audio.in_memory import ArrayTrack, array_track
 from firstshot.common.audio.resampling import ResampledTrack, resample, resampled_length
 from firstshot.common.audio.tracks import Track
 from firstshot.common.errors import InputError
@@ -92,6 +92,30 @@ class Audio:
         fingerprint = self._fingerprint or self._hash_samples()
         object.__setattr__(self, "_fingerprint", fingerprint)
         return fingerprint
+
+    @property
+    def content_key(self) -> str:
+        """For the cache: the channel, and the fingerprints of all channels, since a system may read any of them."""
+        if self.channels == 1:
+            return self.fingerprint
+        return "-".join([str(self.channel), *(self.on_channel(each).fingerprint for each in range(self.channels))])
+
+    def loaded(self) -> Self:
+        """The same audio with all its channels in memory, so that several uses read the file once."""
+        if isinstance(self._track, ArrayTrack):
+            return self
+        track = ArrayTrack(
+            source=self.source,
+            rate=self.native_rate,
+            frames=self.frames,
+            channels=self.channels,
+            format=self.format,
+            is_lossy=self.is_lossy,
+            bandwidth=self._track.bandwidth,
+            start_seconds=None if self.offset is None else self.start_seconds,
+            samples=np.stack([self.on_channel(each).read(self.native_rate) for each in range(self.channels)]),
+        )
+        return type(self)(track, self.channel, self.frames)
 
     def __str__(self) -> str:
         """For messages."""

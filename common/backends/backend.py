@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from firstshot.common.audio.recording import Recording, groups_of, target_mask
+from firstshot.common.audio.clip import Clip, groups_of, target_mask
 from firstshot.common.state import Arrays
 
 
@@ -29,7 +29,7 @@ class NormalFeatures:
         return cls(np.asarray(values), np.arange(len(values)), nothing, nothing)
 
     @classmethod
-    def about(cls, values: np.ndarray, recordings: Sequence[Recording], held_out: np.ndarray) -> Self:
+    def about(cls, values: np.ndarray, recordings: Sequence[Clip], held_out: np.ndarray) -> Self:
         return cls(values, groups_of(recordings), target_mask(recordings), held_out)
 
     def subset(self, mask: np.ndarray) -> Self:

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from scipy.special import stdtrit
 
-from firstshot.common.audio.recording import Recording, groups_of, target_mask
+from firstshot.common.audio.clip import Clip, groups_of, target_mask
 from firstshot.common.errors import UsageError
 from firstshot.common.storage.cache import seed_for
 
@@ -41,7 +41,7 @@ def rate_notice(false_alarm_rate: float, clips: int) -> str | None:
     )
 
 
-def held_out(recordings: Sequence[Recording], seed: int) -> np.ndarray:
+def held_out(recordings: Sequence[Clip], seed: int) -> np.ndarray:
     """A mask of the training clips that stay out of all gradient steps: whole groups, or each domain in proportion."""
     wanted, groups = _held_out_count(len(recordings)), groups_of(recordings)
     rng = np.random.default_rng(seed_for(seed, "held out", recordings[0].machine, recordings[0].section))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from firstshot.common.audio.recording import MIN_TRAINING_CLIPS
+from firstshot.common.audio.clip import MIN_TRAINING_CLIPS
 
 DISTANCES_AT_ONCE = 2**17  # stays in the processor's cache
 MIN_QUERIES_AT_ONCE = 64  # with fewer, a matrix product waits for memory

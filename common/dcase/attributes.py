@@ -6,8 +6,8 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from firstshot.common.audio.recording import Conditions
-from firstshot.common.dcase.clips import Clip, parse_path
+from firstshot.common.audio.clip import Conditions
+from firstshot.common.dcase.clip_names import ClipName, parse_path
 from firstshot.common.errors import InputError
 from firstshot.common.storage.files import read_text
 
@@ -51,7 +51,7 @@ def _read_rows(path: Path) -> list[list[str]]:
         raise InputError(f"{path}: {error}. Save it as a plain CSV file, or remove it.") from None
 
 
-def conditions_of(clip: Clip, table: Mapping[str, Conditions]) -> Conditions:
+def conditions_of(clip: ClipName, table: Mapping[str, Conditions]) -> Conditions:
     """From the table, else from a name that splits cleanly into pairs, else the whole string as one condition."""
     if listed := table.get(clip.stem):
         return listed

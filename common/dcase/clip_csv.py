@@ -9,7 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from firstshot.common.dcase.clips import NAME_EXAMPLES, Clip, parse_path
+from firstshot.common.dcase.clip_names import NAME_EXAMPLES, ClipName, parse_path
 from firstshot.common.errors import InputError, listed
 from firstshot.common.storage.files import read_text, write_text
 
@@ -24,13 +24,13 @@ _parse_cell = lru_cache(maxsize=2**14)(parse_path)  # every file of a run lists 
 Value = TypeVar("Value")
 
 
-class Rows(dict[Clip, Value]):
+class Rows(dict[ClipName, Value]):
     """Values by clip, which remember the file and line that they came from."""
 
     def __init__(self) -> None:
-        self.places: dict[Clip, str] = {}
+        self.places: dict[ClipName, str] = {}
 
-    def add(self, clip: Clip, value: Value, place: str) -> None:
+    def add(self, clip: ClipName, value: Value, place: str) -> None:
         if clip in self:
             raise InputError(f"{place}: {clip.name} is listed twice. Keep one row for each clip.")
         self[clip], self.places[clip] = value, place
@@ -41,7 +41,7 @@ class Row(NamedTuple):
     cells: Sequence[str]  # those that are filled
     delimiter: str
 
-    def clip(self) -> tuple[Clip | None, Sequence[str]]:
+    def clip(self) -> tuple[ClipName | None, Sequence[str]]:
         """The row's clip, and the cells after it. Cells before it are an index."""
         for column, cell in enumerate(self.cells):
             if clip := _parse_cell(cell):
@@ -49,11 +49,11 @@ class Row(NamedTuple):
         return None, ()
 
 
-def write_values(path: Path, values: Mapping[Clip, float]) -> None:
+def write_values(path: Path, values: Mapping[ClipName, float]) -> None:
     write_text(path, format_values(values))
 
 
-def format_values(values: Mapping[Clip, float]) -> str:
+def format_values(values: Mapping[ClipName, float]) -> str:
     """The official form: no header, commas, LF, and every digit."""
     text = io.StringIO()
     rows = [(clip.name, int(value) if isinstance(value, bool) else value) for clip, value in values.items()]
@@ -111,10 +111,12 @@ def finite_number(text: str) -> float | None:
     return value if math.isfinite(value) else None
 
 
-def require_same_clips(path: Path | str, found: Collection[Clip], expected: Collection[Clip], other: str) -> None:
+def require_same_clips(
+    path: Path | str, found: Collection[ClipName], expected: Collection[ClipName], other: str
+) -> None:
     """Rows are joined by name, so a file must list exactly the clips of the one that it is joined to."""
 
-    def unmatched(own: Collection[Clip], others: Collection[Clip], fault: str) -> list[str]:
+    def unmatched(own: Collection[ClipName], others: Collection[ClipName], fault: str) -> list[str]:
         known, lines = set(others), []
         for clip in own:
             if clip not in known:
@@ -127,7 +129,7 @@ def require_same_clips(path: Path | str, found: Collection[Clip], expected: Coll
 
 
 class _Cell(NamedTuple):
-    clip: Clip
+    clip: ClipName
     place: str
     text: str
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
+from firstshot.common.audio.clip import MIN_TRAINING_CLIPS, Clip
 from firstshot.common.audio.known_clips import open_clips
 from firstshot.common.audio.reading import Audio
-from firstshot.common.audio.recording import MIN_TRAINING_CLIPS, Recording
 from firstshot.common.dcase import layout
 from firstshot.common.dcase.attributes import conditions_of, read_attribute_tables
-from firstshot.common.dcase.clips import NAME_EXAMPLES, Clip, parse_name
+from firstshot.common.dcase.clip_names import NAME_EXAMPLES, ClipName, parse_name
 from firstshot.common.dcase.editions import Edition, Split, identify, year_in
 from firstshot.common.dcase.run_record import CONTENT_DIGEST
 from firstshot.common.errors import InputError, listed
@@ -28,19 +28,19 @@ class Unit:
 
     machine: str
     section: str
-    train: tuple[Recording, ...]
-    test: tuple[Recording, ...]
+    train: tuple[Clip, ...]
+    test: tuple[Clip, ...]
 
     @property
     def key(self) -> tuple[str, str]:
         return self.machine, self.section
 
     @cached_property
-    def train_clips(self) -> list[Clip]:
+    def train_clips(self) -> list[ClipName]:
         return [clip for each in self.train if (clip := parse_name(each.name))]
 
     @cached_property
-    def test_clips(self) -> list[Clip]:
+    def test_clips(self) -> list[ClipName]:
         return [clip for each in self.test if (clip := parse_name(each.name))]
 
     @cached_property
@@ -73,9 +73,9 @@ class Dataset:
         return next(unit for unit in self.units if unit.key == key)
 
 
-def recording_of(clip: Clip, machine: str, audio: Audio) -> Recording:
+def recording_of(clip: ClipName, machine: str, audio: Audio) -> Clip:
     """With all that the clip's name says."""
-    return Recording(
+    return Clip(
         audio,
         clip.name,
         machine,
@@ -148,7 +148,7 @@ def _refuse(faults: Sequence[str]) -> None:
 
 def _training_recordings(
     machine: str, folder: Path, files: Sequence[Path], opener: Opener, faults: list[str]
-) -> list[Recording]:
+) -> list[Clip]:
     train = _recordings(machine, files, opener, faults)
     faults += [
         f"{folder / 'train' / each.name} is labelled anomalous, and training takes normal clips only"
@@ -158,7 +158,7 @@ def _training_recordings(
     return train
 
 
-def _recordings(machine: str, files: Sequence[Path], opener: Opener, faults: list[str]) -> list[Recording]:
+def _recordings(machine: str, files: Sequence[Path], opener: Opener, faults: list[str]) -> list[Clip]:
     recordings = []
     for path, audio in zip(files, opener(files), strict=True):
         clip = parse_name(path.name)
@@ -173,7 +173,7 @@ def _recordings(machine: str, files: Sequence[Path], opener: Opener, faults: lis
     return recordings
 
 
-def _units(machine: str, folder: Path, train: list[Recording], test: list[Recording], faults: list[str]) -> list[Unit]:
+def _units(machine: str, folder: Path, train: list[Clip], test: list[Clip], faults: list[str]) -> list[Unit]:
     if not test:
         faults.append(f"{folder} has no WAV files in test/ (an evaluation machine needs its train and its test zip)")
     units = []

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Literal
 
-from firstshot.common.dcase.clips import Clip
+from firstshot.common.dcase.clip_names import ClipName
 from firstshot.common.errors import UsageError, require_known
 
 Split = Literal["dev", "eval"]
@@ -151,7 +151,7 @@ def year_in(names: Iterable[str]) -> int | None:
 
 
 def identify(
-    clips: Collection[Clip], machines: Collection[str], *, split_by_domain: bool, year: int | None, hint: int | None
+    clips: Collection[ClipName], machines: Collection[str], *, split_by_domain: bool, year: int | None, hint: int | None
 ) -> Edition:
     """The edition of some clips: `year` if given, else `hint` if the names allow it, else the best match.
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from firstshot.common.dcase.clip_csv import Rows, no_clip_name, read_flags, read_rows, require_same_clips, write_values
-from firstshot.common.dcase.clips import Clip, parse_path
+from firstshot.common.dcase.clip_names import ClipName, parse_path
 from firstshot.common.dcase.editions import Edition, Task
 from firstshot.common.dcase.score_files import file_name, file_names
 from firstshot.common.errors import InputError
@@ -20,13 +20,13 @@ class Truth(NamedTuple):
     target: bool
 
 
-def is_labelled(clips: Collection[Clip]) -> bool:
+def is_labelled(clips: Collection[ClipName]) -> bool:
     return all(clip.anomalous is not None for clip in clips)
 
 
 def truth_of(
-    clips: Collection[Clip], edition: Edition, machine: str, section: str, source: Path | None, origin: Path | str
-) -> dict[Clip, Truth]:
+    clips: Collection[ClipName], edition: Edition, machine: str, section: str, source: Path | None, origin: Path | str
+) -> dict[ClipName, Truth]:
     """The truth for exactly one unit's `clips`, which came from `origin`."""
     if is_labelled(clips):
         return {clip: _stated(clip) for clip in clips}
@@ -58,8 +58,8 @@ def truth_of(
 
 
 def anonymous_names(
-    clips: Collection[Clip], edition: Edition, machine: str, section: str, source: Path | None, origin: Path | str
-) -> dict[Clip, Clip]:
+    clips: Collection[ClipName], edition: Edition, machine: str, section: str, source: Path | None, origin: Path | str
+) -> dict[ClipName, ClipName]:
     """For evaluation clips under their labelled names, the names that they have in the set. Otherwise empty."""
     if source is None or not is_labelled(clips):
         return {}
@@ -72,7 +72,7 @@ def anonymous_names(
     return anonymous
 
 
-def write_truth(folder: Path, edition: Edition, machine: str, section: str, truth: Mapping[Clip, Truth]) -> None:
+def write_truth(folder: Path, edition: Edition, machine: str, section: str, truth: Mapping[ClipName, Truth]) -> None:
     name = file_name("ground_truth", edition, machine, section)
     write_values(folder / LABEL_FOLDER / name, {clip: each.anomalous for clip, each in truth.items()})
     write_values(folder / DOMAIN_FOLDER / name, {clip: each.target for clip, each in truth.items()})
@@ -93,11 +93,11 @@ def _root_of(source: Path) -> Path:
     return source.parent if source.name in (LABEL_FOLDER, DOMAIN_FOLDER, NAME_FOLDER) else source
 
 
-def _stated(clip: Clip) -> Truth:
+def _stated(clip: ClipName) -> Truth:
     return Truth(bool(clip.anomalous), clip.domain == "target")
 
 
-def _labelled_names(source: Path, edition: Edition, machine: str, section: str) -> tuple[Path | None, Rows[Clip]]:
+def _labelled_names(source: Path, edition: Edition, machine: str, section: str) -> tuple[Path | None, Rows[ClipName]]:
     """The file that maps the unit's anonymous names to labelled ones, if `source` has one, and that map."""
     own = source / NAME_FOLDER / file_name("ground_truth", edition, machine, section)
     lists = [source / folder / f"eval_data_list_{edition.year}.csv" for folder in ("", "datasets")]
@@ -111,9 +111,9 @@ def _labelled_names(source: Path, edition: Edition, machine: str, section: str) 
 
 
 @lru_cache(maxsize=64)
-def _read_names(path: Path, *version: object) -> dict[tuple[str, int], Rows[Clip]]:
+def _read_names(path: Path, *version: object) -> dict[tuple[str, int], Rows[ClipName]]:
     """Labelled names by machine and section. A line of one cell opens a machine; `version` only keys the cache."""
-    units: dict[tuple[str, int], Rows[Clip]] = {}
+    units: dict[tuple[str, int], Rows[ClipName]] = {}
     machine = ""
     for row in read_rows(path):
         clip, rest = row.clip()

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from firstshot.common.dcase.clip_csv import format_values, read_flags, read_numbers, require_same_clips
-from firstshot.common.dcase.clips import DOMAINS, Clip, Domain
+from firstshot.common.dcase.clip_names import DOMAINS, ClipName, Domain
 from firstshot.common.dcase.editions import Edition, Split, Task, identify, year_in
 from firstshot.common.dcase.run_record import NOT_PRETRAINED, RECORD_NAME, RunRecord, read_record
 from firstshot.common.errors import InputError
@@ -32,8 +32,8 @@ class FileName(NamedTuple):
 class UnitScores:
     machine: str
     section: str
-    scores: Mapping[Clip, float]
-    decisions: Mapping[Clip, bool] | None = None
+    scores: Mapping[ClipName, float]
+    decisions: Mapping[ClipName, bool] | None = None
     origin: str = ""  # the file that the scores were read from, or 2021's two, for messages
 
 
@@ -74,7 +74,7 @@ class ScoreFolder:
             return False
         return self.edition.task is other.edition.task and self._clips() == other._clips()
 
-    def _clips(self) -> list[tuple[str, set[Clip]]]:
+    def _clips(self) -> list[tuple[str, set[ClipName]]]:
         return [(unit.machine, set(unit.scores)) for unit in self.units]
 
 
@@ -99,7 +99,7 @@ def official_files(edition: Edition, units: Sequence[UnitScores]) -> dict[str, s
     """The text of each file that the edition asks for, by name."""
     files = {}
     for unit in units:
-        kinds: dict[str, Mapping[Clip, float]] = {SCORES: unit.scores}
+        kinds: dict[str, Mapping[ClipName, float]] = {SCORES: unit.scores}
         if unit.decisions is not None and edition.task is not Task.IDS:
             kinds[DECISIONS] = unit.decisions
         for kind, values in kinds.items():

@@ -9,7 +9,7 @@ import numpy as np
 import soundfile
 from tqdm import tqdm
 
-from firstshot.common.dcase.clips import DOMAINS, Domain, parse_name
+from firstshot.common.dcase.clip_names import DOMAINS, Domain, parse_name
 from firstshot.common.dcase.editions import DEFAULT_YEAR, EDITIONS, Split
 from firstshot.common.dcase.ground_truth import Truth, write_truth
 from firstshot.common.dcase.layout import GENERATED_MARKER, raw_folder

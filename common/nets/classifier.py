@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from firstshot.common.audio.recording import Recording
+from firstshot.common.audio.clip import Clip
 from firstshot.common.nets.classifier_settings import ClassifierSettings
 from firstshot.common.nets.device import Compute
 from firstshot.common.nets.objectives import Objective
@@ -97,7 +97,7 @@ def train_classifier(
 
 
 def _accuracies(
-    network: SegmentNetwork, objective: Objective, watched: Sequence[Recording], compute: Compute, context: Context
+    network: SegmentNetwork, objective: Objective, watched: Sequence[Clip], compute: Compute, context: Context
 ) -> dict[str, float]:
     embeddings = clip_means(network.embed_segments([each.audio for each in watched], compute, context))
     labels = objective.labels(watched)

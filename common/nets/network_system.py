@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import nn
 
+from firstshot.common.audio.clip import Clip
 from firstshot.common.audio.reading import Audio
-from firstshot.common.audio.recording import Recording
 from firstshot.common.backends.backend import Backend, NormalFeatures
 from firstshot.common.method import NetworkSettings
 from firstshot.common.nets.device import Compute
@@ -71,7 +71,7 @@ class EmbeddingSystem(NetworkSystem[SettingsT, ModuleT]):
     def backends(self) -> dict[str, Backend]:
         """By what each system adds to the method's name, such as "" or "_density"."""
 
-    def fit(self, network: State, recordings: Sequence[Recording], held_out: np.ndarray) -> Fit:
+    def fit(self, network: State, recordings: Sequence[Clip], held_out: np.ndarray) -> Fit:
         embeddings = self.embed(network, State(), [each.audio for each in recordings])
         seed = seed_for(self.context.seed, recordings[0].machine, recordings[0].section)
         arrays: Arrays = {}

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.nn.functional import cross_entropy, normalize, one_hot
 
-from firstshot.common.audio.recording import Recording
+from firstshot.common.audio.clip import Clip
 from firstshot.common.method import attribute_class
 from firstshot.common.nets.classifier_settings import AngularSettings
 
@@ -19,7 +19,7 @@ class Objective(nn.Module, ABC):
     """Its `forward(embeddings, labels)` gives each clip's loss."""
 
     @abstractmethod
-    def labels(self, recordings: Sequence[Recording]) -> torch.Tensor:
+    def labels(self, recordings: Sequence[Clip]) -> torch.Tensor:
         """One row for each clip."""
 
     @abstractmethod
@@ -30,14 +30,14 @@ class Objective(nn.Module, ABC):
 class AttributeClasses:
     """Numbers the classes of the training clips."""
 
-    def __init__(self, fitted: Sequence[Recording], class_of: Callable[[Recording], tuple] = attribute_class) -> None:
+    def __init__(self, fitted: Sequence[Clip], class_of: Callable[[Clip], tuple] = attribute_class) -> None:
         self._class_of = class_of
         self._numbers = {name: number for number, name in enumerate(sorted(set(map(class_of, fitted))))}
 
     def __len__(self) -> int:
         return len(self._numbers)
 
-    def number_of(self, recording: Recording) -> int:
+    def number_of(self, recording: Clip) -> int:
         return self._numbers.get(self._class_of(recording), UNKNOWN)
 
 
@@ -55,7 +55,7 @@ class AttributeObjective(Objective):
     def forward(self, embeddings: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         return cross_entropy(self.logits(embeddings), labels, reduction="none")
 
-    def labels(self, recordings: Sequence[Recording]) -> torch.Tensor:
+    def labels(self, recordings: Sequence[Clip]) -> torch.Tensor:
         return torch.tensor([self.classes.number_of(each) for each in recordings], dtype=torch.long)
 
     def accuracies(self, embeddings: torch.Tensor, labels: torch.Tensor) -> dict[str, float]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Self
 
-from firstshot.common.audio.recording import Recording
+from firstshot.common.audio.clip import Clip
 from firstshot.common.backends.backend import Backend
 from firstshot.common.dcase.dataset import Dataset, Unit
 from firstshot.common.errors import InputError, UsageError
@@ -174,7 +174,7 @@ class StoredRecipe(Recipe):
     def caveats(self) -> list[str]:
         return self.lookup.origin.caveats
 
-    def models(self, fitted: Sequence[Recording]) -> dict[str, str]:
+    def models(self, fitted: Sequence[Clip]) -> dict[str, str]:
         return self.lookup.origin.models
 
     def with_backend(self, backend: Backend, name: str) -> Self:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field, TypeAdapter, ValidationError
 
-from firstshot.common.audio.recording import Recording
+from firstshot.common.audio.clip import Clip
 from firstshot.common.backends.backend import Backend
 from firstshot.common.backends.by_name import BACKENDS
 from firstshot.common.dcase.dataset import Dataset, Unit
@@ -53,7 +53,7 @@ class Recipe:
         """With whatever it must read for these units."""
         return self
 
-    def models(self, fitted: Sequence[Recording]) -> dict[str, str]:
+    def models(self, fitted: Sequence[Clip]) -> dict[str, str]:
         """The revision of each pretrained model. Raises `InputError` if it cannot train here."""
         with self.running():
             return self.settings.check(fitted)

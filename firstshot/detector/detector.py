@@ -8,7 +8,7 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 
-from firstshot.common.audio.recording import MIN_TRAINING_CLIPS, Recording
+from firstshot.common.audio.clip import MIN_TRAINING_CLIPS, Clip
 from firstshot.common.backends.calibration import Calibration, rate_notice
 from firstshot.common.backends.fusion import Scored
 from firstshot.common.errors import InputError
@@ -97,7 +97,7 @@ class Detector(Parameters):
 
     @classmethod
     def on_network(
-        cls, recipe: Recipe, system: System, network: State, recordings: Sequence[Recording], context: Context, key: str
+        cls, recipe: Recipe, system: System, network: State, recordings: Sequence[Clip], context: Context, key: str
     ) -> Self:
         """The second stage alone, cached under `key`: a run screens its clips and trains a shared network first."""
         recipes = {output: replace(recipe, output=output) for output in recipe.outputs}

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from firstshot.common.audio.recording import Recording
+from firstshot.common.audio.clip import Clip
 from firstshot.common.errors import InputError
 from firstshot.common.method import Settings
 from firstshot.common.nets.hardware import usable_gpus
@@ -75,9 +75,7 @@ def fit_members(
     return members, training
 
 
-def fit_member(
-    recipes: Mapping[str, Recipe], recordings: Sequence[Recording], channel: int, context: Context
-) -> Member:
+def fit_member(recipes: Mapping[str, Recipe], recordings: Sequence[Clip], channel: int, context: Context) -> Member:
     recordings = [replace(each, audio=each.audio.on_channel(channel)) for each in recordings]
     recipe = next(iter(recipes.values()))
     data = training_data([recordings], context.seed)

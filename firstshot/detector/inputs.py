@@ -1,4 +1,4 @@
-"""From what a caller has, such as arrays, paths and labels, to `Audio` and `Recording`s."""
+"""From what a caller has, such as arrays, paths and labels, to `Audio` and `Clip`s."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence, Set
@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from firstshot.common.audio.clip import Clip
 from firstshot.common.audio.in_memory import MAX_CHANNELS, array_track
 from firstshot.common.audio.reading import MAX_SECONDS, Audio, open_audio, whole_audio
-from firstshot.common.audio.recording import Recording
-from firstshot.common.dcase.clips import parse_name
+from firstshot.common.dcase.clip_names import parse_name
 from firstshot.common.dcase.dataset import recording_of
 from firstshot.common.errors import InputError, listed
 from firstshot.common.storage.files import as_path
@@ -77,7 +77,7 @@ def _items(clips: Any) -> list[Any]:
 
 def training_recordings(
     given: Sequence[Given], groups: Any = None, domains: Any = None, conditions: Any = None
-) -> list[Recording]:
+) -> list[Clip]:
     """What is not given is read from DCASE's file names and from subfolders, as far as they tell it."""
     parents = {each.path.absolute().parent for each in given if each.path}
     root = Path(os.path.commonpath(parents)) if parents else Path()
@@ -99,10 +99,10 @@ def training_recordings(
     return recordings
 
 
-def _from_name(given: Given, number: int, root: Path) -> Recording:
+def _from_name(given: Given, number: int, root: Path) -> Clip:
     audio, path = given
     if path is None:
-        return Recording(audio, f"clip {number}")
+        return Clip(audio, f"clip {number}")
     relative = path.absolute().relative_to(root)
     name = printable(relative.as_posix()) + ("" if audio.offset is None else f" at {audio.start_seconds:.0f} s")
     if clip := parse_name(path.stem):
@@ -110,14 +110,14 @@ def _from_name(given: Given, number: int, root: Path) -> Recording:
         machine = root.parent.name if root.name == "train" else ""
         recording = replace(recording_of(clip, machine, audio), name=name)
     else:
-        recording = Recording(audio, name)
+        recording = Clip(audio, name)
     if subfolder := "-".join(relative.parent.parts):
         attributes = "_".join(filter(None, [subfolder, recording.attributes]))
         recording = replace(recording, attributes=attributes, conditions=(("folder", subfolder), *recording.conditions))
     return recording
 
 
-def _one_for_each(keyword: str, labels: Any, recordings: Sequence[Recording]) -> list[tuple[Recording, Any]]:
+def _one_for_each(keyword: str, labels: Any, recordings: Sequence[Clip]) -> list[tuple[Clip, Any]]:
     is_list = (
         isinstance(labels, Iterable) and not isinstance(labels, str | Mapping | Set) and getattr(labels, "ndim", 1) > 0
     )
@@ -133,7 +133,7 @@ def _is_target(label: Any) -> bool:
     return _DOMAINS[label]
 
 
-def _in_condition(recording: Recording, label: Any) -> Recording:
+def _in_condition(recording: Clip, label: Any) -> Clip:
     """`label` is one value, or a mapping from parameters to values."""
     items = label.items() if isinstance(label, Mapping) else [("condition", label)]
     pairs = tuple(sorted((str(parameter), str(value)) for parameter, value in items))

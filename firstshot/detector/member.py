@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
+from firstshot.common.audio.clip import Clip
 from firstshot.common.audio.reading import Audio
-from firstshot.common.audio.recording import Recording
 from firstshot.common.backends.calibration import MIN_CALIBRATION_SCORES, held_out
 from firstshot.common.dcase.dataset import Unit
 from firstshot.common.errors import InputError
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from firstshot.config.recipe import Recipe
 
 
-def training_data(machines: Sequence[Sequence[Recording]], seed: int, labelled: Sequence[Unit] = ()) -> TrainingData:
+def training_data(machines: Sequence[Sequence[Clip]], seed: int, labelled: Sequence[Unit] = ()) -> TrainingData:
     """For the first stage, which must not learn from the clips that will calibrate each machine's detector."""
     recordings = [each for own in machines for each in own]
     unseen = np.concatenate([held_out(own, seed) for own in machines])
@@ -68,7 +68,7 @@ class Member:
         cls,
         recipes: Mapping[str, "Recipe"],
         network: State,
-        recordings: Sequence[Recording],
+        recordings: Sequence[Clip],
         context: Context,
         system: System | None = None,
     ) -> Self:

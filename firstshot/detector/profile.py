@@ -8,9 +8,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from firstshot.common.audio.clip import Clip, groups_of
 from firstshot.common.audio.parallel import extract
 from firstshot.common.audio.reading import Audio, open_audio
-from firstshot.common.audio.recording import Recording, groups_of
 from firstshot.common.errors import InputError
 from firstshot.common.progress_bars import progress
 from firstshot.common.state import Arrays, State, grouped
@@ -44,7 +44,7 @@ class Profile:
     origins: Sequence[Origin | None] = ()
 
     @classmethod
-    def of(cls, recordings: Sequence[Recording], channels: Sequence[int], threads: int) -> Self:
+    def of(cls, recordings: Sequence[Clip], channels: Sequence[int], threads: int) -> Self:
         audio = [each.audio.on_channel(channels[0]) for each in recordings]
         above_full_scale = max(round(Loudness.of(audio[0]).level_db), 0)  # floats are sometimes saved at integer scale
         scale = PreviewScale(max(each.native_rate for each in audio), USUAL_LOWEST_DB + above_full_scale)

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from firstshot.common.audio.recording import MIN_TRAINING_CLIPS, Recording, groups_of, target_mask
+from firstshot.common.audio.clip import MIN_TRAINING_CLIPS, Clip, groups_of, target_mask
 from firstshot.common.audio.screening import Screening, screen
 from firstshot.common.errors import InputError
 from firstshot.common.nets.hardware import usable_cores
@@ -24,12 +24,12 @@ CLIPS_PER_FAR_OFF = 50  # with fewer clips for each that is so far off, such sou
 
 @dataclass(frozen=True)
 class TrainingSet:
-    given: Sequence[Recording]
+    given: Sequence[Clip]
     screening: Screening
     keeps_outliers: bool
 
     @classmethod
-    def of(cls, given: Sequence[Recording], screenings: Sequence[Screening], keeps_outliers: bool) -> Self:
+    def of(cls, given: Sequence[Clip], screenings: Sequence[Screening], keeps_outliers: bool) -> Self:
         """With one screening for each channel. All channels' detectors are fitted on the same clips."""
         first, *others = screenings
         for other in others:
@@ -58,7 +58,7 @@ class TrainingSet:
         return int(np.count_nonzero(self.screening.alone & target_mask(self.given)))
 
     @property
-    def recordings(self) -> list[Recording]:
+    def recordings(self) -> list[Clip]:
         """The kept clips, each in the group that the caller gave it, or else the one that the screening found."""
         groups = self.screening.groups.tolist()
         kept = [(self.given[row], groups[row]) for row in np.flatnonzero(self.kept).tolist()]
@@ -118,7 +118,7 @@ def lone_target_notice(clips: int) -> str:
     return f"Target-domain training clips that sound like no others, and are kept: {clips:,}."
 
 
-def screened_for_fit(recordings: Sequence[Recording], channels: Sequence[int], keeps_outliers: bool) -> TrainingSet:
+def screened_for_fit(recordings: Sequence[Clip], channels: Sequence[int], keeps_outliers: bool) -> TrainingSet:
     """Refuses a rest that can make no detector."""
     screenings = []
     with progress_bar("Screening clips", len(channels) * len(recordings)) as bar:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import BaseModel, ValidationError
 
-from firstshot.common.dcase.clips import parse_path
+from firstshot.common.dcase.clip_names import parse_path
 from firstshot.common.errors import InputError, listed
 from firstshot.common.storage.files import atomic
 from firstshot.own.arrays import as_features, require_usable

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
+from firstshot.common.audio.clip import Clip
 from firstshot.common.audio.reading import Audio
-from firstshot.common.audio.recording import Recording
 from firstshot.common.errors import InputError
 from firstshot.common.method import Cost, Method, Settings, audio_seconds
 from firstshot.common.state import Arrays, State
@@ -64,7 +64,7 @@ class FunctionFeatures(System[FunctionSettings]):
         super().__init__(FUNCTION.name, settings, context)
         self._function, self._title, self._identity = function, title, identity
 
-    def fit(self, network: State, recordings: Sequence[Recording], held_out: np.ndarray) -> Fit:
+    def fit(self, network: State, recordings: Sequence[Clip], held_out: np.ndarray) -> Fit:
         rate = self.settings.sample_rate or min(each.audio.native_rate for each in recordings)
         shape = self._features(rate, None, [recordings[0].audio]).shape[1:]
         detector = State(notes={"sample_rate": rate, "shape": list(shape)})

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from firstshot.common.audio.clip import Clip
 from firstshot.common.audio.reading import Audio
-from firstshot.common.audio.recording import Recording
 from firstshot.common.dcase.clip_csv import read_numbers, require_same_clips
 from firstshot.common.dcase.dataset import Dataset, Unit
 from firstshot.common.dcase.score_files import read_folder
@@ -39,7 +39,7 @@ class StoredValues(System[Settings]):
         super().__init__(STORED.name, Settings(), context)
         self._lookup = lookup
 
-    def fit(self, network: State, recordings: Sequence[Recording], held_out: np.ndarray) -> Fit:
+    def fit(self, network: State, recordings: Sequence[Clip], held_out: np.ndarray) -> Fit:
         audio = [each.audio for each in recordings]
         values = self._values(audio)
         own_scores = values if values.ndim == 1 else np.zeros(len(audio))  # embeddings get theirs from a back end

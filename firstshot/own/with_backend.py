@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from firstshot.common.audio.clip import Clip
 from firstshot.common.audio.reading import Audio
-from firstshot.common.audio.recording import Recording
 from firstshot.common.backends.backend import Backend, NormalFeatures
 from firstshot.common.state import Arrays, State, grouped
 from firstshot.common.system import Context, Fit, Scores, System, TrainingData
@@ -28,7 +28,7 @@ class WithBackend(System):
     def train(self, data: TrainingData) -> State:
         return self._source.train(data)
 
-    def fit(self, network: State, recordings: Sequence[Recording], held_out: np.ndarray) -> Fit:
+    def fit(self, network: State, recordings: Sequence[Clip], held_out: np.ndarray) -> Fit:
         own = self._source.fit(network, recordings, held_out)
         features = self._features(network, own.detector, [each.audio for each in recordings])
         normal = NormalFeatures.about(features, recordings, held_out)

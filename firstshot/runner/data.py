@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from firstshot.common.audio.recording import MIN_TRAINING_CLIPS, Recording
+from firstshot.common.audio.clip import MIN_TRAINING_CLIPS, Clip
 from firstshot.common.dcase.data_sources import find_machines, training_folders
 from firstshot.common.dcase.dataset import Dataset, Unit, load_dataset, load_training_units
 from firstshot.common.dcase.editions import SPLITS
@@ -46,7 +46,7 @@ class RunData:
         (examination,) = self._examined([unit])
         return TrainingSet(unit.train, examination.screening, keeps_outliers=True)
 
-    def leaks(self, unit: Unit) -> list[tuple[Recording, Recording]]:
+    def leaks(self, unit: Unit) -> list[tuple[Clip, Clip]]:
         """Each test clip that is also an audible training clip, after that clip."""
         (examination,) = self._examined([unit])
         return [(unit.train[train_row], unit.test[test_row]) for train_row, test_row in examination.leaks]

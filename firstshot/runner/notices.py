@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from statistics import mode
 
-from firstshot.common.audio.recording import MIN_TRAINING_CLIPS
+from firstshot.common.audio.clip import MIN_TRAINING_CLIPS
 from firstshot.common.dcase.dataset import Unit
 from firstshot.common.errors import InputError
 from firstshot.detector.training_set import lone_target_notice

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from firstshot.common.audio.recording import MIN_TRAINING_CLIPS
+from firstshot.common.audio.clip import MIN_TRAINING_CLIPS
 from firstshot.common.backends.fusion import Ensemble, Scored
 from firstshot.common.dcase.dataset import Dataset, Unit
 from firstshot.common.dcase.run_record import TUNED_ON_TEST

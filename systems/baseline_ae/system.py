@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import nn
 
+from firstshot.common.audio.clip import Clip, target_mask
 from firstshot.common.audio.parallel import one_blas_thread
 from firstshot.common.audio.reading import Audio
-from firstshot.common.audio.recording import Recording, target_mask
 from firstshot.common.nets.device import CPU, cpu_threads, replayed, seeded
 from firstshot.common.nets.network_system import NetworkSystem
 from firstshot.common.nets.schedule import Schedule
@@ -43,7 +43,7 @@ class AutoencoderSystem(NetworkSystem[AutoencoderSettings, nn.Sequential]):
     def rebuild(self, network: State) -> nn.Sequential:
         return with_weights(autoencoder(self.settings), network.group("weights"))
 
-    def fit(self, network: State, recordings: Sequence[Recording], held_out: np.ndarray) -> Fit:
+    def fit(self, network: State, recordings: Sequence[Clip], held_out: np.ndarray) -> Fit:
         calibration = self.held_out_scores(network, recordings, held_out)
         return Fit(State(), calibration, parameter_count(self.module_of(network)))
 

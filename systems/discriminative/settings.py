@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import Field, field_validator
 
-from firstshot.common.audio.recording import Recording
+from firstshot.common.audio.clip import Clip
 from firstshot.common.dcase.dataset import Unit
 from firstshot.common.method import UNTRAINED, Cost, PretrainedSettings, require_two_classes
 from firstshot.common.nets.classifier_settings import AngularSettings
@@ -41,7 +41,7 @@ class RecipeSettings(AngularSettings):
     def pace(self) -> Cost:
         """Core-seconds for one second of a segment."""
 
-    def segment_seconds(self, fitted: Sequence[Recording]) -> float:
+    def segment_seconds(self, fitted: Sequence[Clip]) -> float:
         """That is 11 s for 2020, 10 s for 2021 and 2022, 18 s for 2023, and 12 s for 2024."""
         longest = max(each.audio.seconds for each in fitted)
         return min(max(round(longest / SECONDS_STEP), 1) * SECONDS_STEP, self.max_seconds)
@@ -50,7 +50,7 @@ class RecipeSettings(AngularSettings):
         steps = math.ceil(self.epochs * clips / self.batch_size)
         return Schedule(min(steps, self.max_steps or steps), warm_up_steps=self.warm_up_steps)
 
-    def check(self, fitted: Sequence[Recording]) -> dict[str, str]:
+    def check(self, fitted: Sequence[Clip]) -> dict[str, str]:
         require_two_classes(fitted)
         return {}
 
@@ -104,7 +104,7 @@ class LoraSettings(RecipeSettings, PretrainedSettings):
         layers = (self.layers or 12) if self.is_pretrained else 0
         return Cost(0.001 + 0.007 * layers, 0.001 + 0.003 * layers)
 
-    def check(self, fitted: Sequence[Recording]) -> dict[str, str]:
+    def check(self, fitted: Sequence[Clip]) -> dict[str, str]:
         return super().check(fitted) | find_encoder(self.model, [self.architecture]).revisions
 
 

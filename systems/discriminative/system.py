@@ -5,8 +5,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from firstshot.common.audio.clip import Clip
 from firstshot.common.audio.reading import Audio
-from firstshot.common.audio.recording import Recording
 from firstshot.common.backends.backend import Backend, BackendFit, NormalFeatures
 from firstshot.common.backends.density_knn import DensityKnn
 from firstshot.common.backends.knn import Knn
@@ -59,7 +59,7 @@ class RecipeSystem(EmbeddingSystem[RecipeSettingsT, SegmentNetwork]):
         return {self.name + ending: embeddings for ending in self.backends()}
 
 
-def class_with_domain(recording: Recording) -> tuple[str | bool, ...]:
+def class_with_domain(recording: Clip) -> tuple[str | bool, ...]:
     return *attribute_class(recording), recording.is_target
 
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from firstshot.common.audio.recording import Recording
+from firstshot.common.audio.clip import Clip
 from firstshot.common.dcase.dataset import Unit
 from firstshot.common.method import (
     UNTRAINED,
@@ -40,7 +40,7 @@ class PannsSettings(ClassifierSettings, PretrainedSettings):
     def schedule(self, clips: int) -> Schedule:
         return Schedule(self.steps, cosine_decay=True)
 
-    def check(self, fitted: Sequence[Recording]) -> dict[str, str]:
+    def check(self, fitted: Sequence[Clip]) -> dict[str, str]:
         require_two_classes(fitted)
         return revision_of(self.model) if self.is_pretrained else {}
 

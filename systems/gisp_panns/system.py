@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import nn
 
+from firstshot.common.audio.clip import Clip
 from firstshot.common.audio.reading import Audio
-from firstshot.common.audio.recording import Recording
 from firstshot.common.backends.backend import NormalFeatures
 from firstshot.common.nets.classifier import train_classifier
 from firstshot.common.nets.device import seeded
@@ -51,7 +51,7 @@ class PannsSystem(NetworkSystem[PannsSettings, Extractor]):
         segments = self.module_of(network).embed_segments(audio, self.compute, self.context, self.key_of(network))
         return {self.name: clip_means(segments)}
 
-    def fit(self, network: State, recordings: Sequence[Recording], held_out: np.ndarray) -> Fit:
+    def fit(self, network: State, recordings: Sequence[Clip], held_out: np.ndarray) -> Fit:
         embeddings = self.embed(network, State(), [each.audio for each in recordings])[self.name]
         attributes = np.array([each.attributes for each in recordings])
         calibration = held_out_distances(NormalFeatures.about(embeddings, recordings, held_out), attributes)

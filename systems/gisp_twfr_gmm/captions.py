@@ -2,8 +2,8 @@
 
 import re
 
-from firstshot.common.audio.recording import Recording
-from firstshot.common.dcase.clips import parse_name
+from firstshot.common.audio.clip import Clip
+from firstshot.common.dcase.clip_names import parse_name
 
 # The challenge's abbreviations, which mean nothing to a text encoder.
 _WORDS = {
@@ -22,7 +22,7 @@ _WORDS = {
 }
 
 
-def caption(recording: Recording, anomalous: bool) -> str:
+def caption(recording: Clip, anomalous: bool) -> str:
     """Such as "The normal sound of a toy car with speed 31V and microphone 1."."""
     machine = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", recording.machine).lower()
     details = [f"{_WORDS.get(name, name)} {value.replace('_', ' ')}" for name, value in recording.conditions]

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import nn
 
+from firstshot.common.audio.clip import Clip
 from firstshot.common.audio.reading import Audio
-from firstshot.common.audio.recording import Recording
 from firstshot.common.nets.device import Compute
 from firstshot.common.nets.embeddings import embed_clips, weights_key
 from firstshot.common.nets.lora import add_adapters
@@ -36,7 +36,7 @@ def tuned_weights(model: AudioLdm, lora_rank: int) -> dict[str, nn.Parameter]:
 def fine_tune(
     model: AudioLdm,
     weights: Sequence[nn.Parameter],
-    pools: Sequence[Sequence[Recording]],
+    pools: Sequence[Sequence[Clip]],
     settings: GeneratorSettings,
     context: Context,
 ) -> dict[str, Any]:

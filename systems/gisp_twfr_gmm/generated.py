@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from firstshot.common.audio.clip import Clip
 from firstshot.common.audio.parallel import extract, one_blas_thread
 from firstshot.common.audio.reading import MIN_SECONDS, resample
-from firstshot.common.audio.recording import Recording
 from firstshot.common.errors import InputError
 from firstshot.common.nets.device import Compute, seeded
 from firstshot.common.nets.weights import to_arrays, to_tensors
@@ -51,7 +51,7 @@ class GeneratedSystem(GaussianSystem[GeneratorSettings]):
         teachers = sorted({unit.machine for unit in data.labelled})
         return State(to_arrays(weights), {"anomalies_learnt_from": teachers, "_rate": model.rate, **log})
 
-    def fit(self, network: State, recordings: Sequence[Recording], held_out: np.ndarray) -> Fit:
+    def fit(self, network: State, recordings: Sequence[Clip], held_out: np.ndarray) -> Fit:
         machine, section, rate = recordings[0].machine, recordings[0].section, self.settings.sample_rate
         if self.settings.proxies:
             normal, anomalous = proxy_files(Path(self.settings.proxies), machine, section)
@@ -63,7 +63,7 @@ class GeneratedSystem(GaussianSystem[GeneratorSettings]):
         fit = self._fit_on(recordings, waveforms[::2], waveforms[1::2])
         return replace(fit, attachments=as_files(proxies, own_rate, machine, section))
 
-    def _fit_on(self, recordings: Sequence[Recording], normal: list[np.ndarray], anomalous: list[np.ndarray]) -> Fit:
+    def _fit_on(self, recordings: Sequence[Clip], normal: list[np.ndarray], anomalous: list[np.ndarray]) -> Fit:
         # AudioLDM knows clips only at one peak level, and the Gaussian would score that before anything else.
         sampled = recordings[:: math.ceil(len(recordings) / LEVEL_CLIPS)]
         real = [each.audio.read(self.settings.sample_rate).std() for each in sampled]
@@ -77,7 +77,7 @@ class GeneratedSystem(GaussianSystem[GeneratorSettings]):
             proxies = Proxies(features(normal), features(anomalous))
             return self.fit_with(recordings, proxies, self.settings.standard_errors)
 
-    def _generate(self, network: State, recordings: Sequence[Recording]) -> list[Proxy]:
+    def _generate(self, network: State, recordings: Sequence[Clip]) -> list[Proxy]:
         """Pairs that differ in one word of the caption, each with the attributes of a training clip."""
         seed = self.seed_of(recordings)
         order = np.random.default_rng(seed).permutation(len(recordings))
@@ -132,7 +132,7 @@ class GeneratedSystem(GaussianSystem[GeneratorSettings]):
 
         return AudioLdm.load(self.settings.model) if self.settings.is_pretrained else untrained_audioldm()
 
-    def _few(self, recordings: Sequence[Recording]) -> list[Recording]:
+    def _few(self, recordings: Sequence[Clip]) -> list[Clip]:
         """At most `clips_per_machine` of each machine."""
         chosen = []
         for machine in dict.fromkeys(each.machine for each in recordings):

@@ -5,8 +5,8 @@ from itertools import compress
 
 import numpy as np
 
+from firstshot.common.audio.clip import Clip
 from firstshot.common.audio.parallel import extract, one_blas_thread
-from firstshot.common.audio.recording import Recording
 from firstshot.common.state import State
 from firstshot.common.system import Fit
 from firstshot.systems.gisp_twfr_gmm.faults import FAULTS
@@ -16,7 +16,7 @@ from firstshot.systems.gisp_twfr_gmm.system import GaussianSystem
 
 
 class PerturbSystem(GaussianSystem[PerturbSettings]):
-    def fit(self, network: State, recordings: Sequence[Recording], held_out: np.ndarray) -> Fit:
+    def fit(self, network: State, recordings: Sequence[Clip], held_out: np.ndarray) -> Fit:
         audio = [each.audio for each in compress(recordings, held_out)]
         rate, count, seed = self.settings.sample_rate, self.settings.proxies_per_kind, self.seed_of(recordings)
         order = np.random.default_rng(seed).permutation(len(audio)).tolist()

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
-from firstshot.common.audio.recording import Recording
+from firstshot.common.audio.clip import Clip
 from firstshot.common.dcase.dataset import Unit
 from firstshot.common.errors import InputError
 from firstshot.common.method import Cost, Group, Method, PretrainedSettings, Settings, SharedSettings, audio_seconds
@@ -133,7 +133,7 @@ class GeneratorSettings(SearchSettings, SharedSettings, PretrainedSettings):
                 groups.append(Group(whole.training, scored, labelled))
         return groups
 
-    def check(self, fitted: Sequence[Recording]) -> dict[str, str]:
+    def check(self, fitted: Sequence[Clip]) -> dict[str, str]:
         if self.proxies:
             return folder_revision(Path(self.proxies))
         return find_audioldm(self.model).revisions if self.is_pretrained else {}

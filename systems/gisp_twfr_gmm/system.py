@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from firstshot.common.audio.clip import Clip, groups_of, target_mask
 from firstshot.common.audio.parallel import extract, one_blas_thread
 from firstshot.common.audio.reading import Audio
-from firstshot.common.audio.recording import Recording, groups_of, target_mask
 from firstshot.common.audio.spectral import LogMel
 from firstshot.common.backends.gaussian import Gaussian, fit_gaussian
 from firstshot.common.backends.smote import blend_count, plan_blends
@@ -31,10 +31,10 @@ class GaussianSystem(System[SettingsT]):
         log_mel = LogMel(settings.sample_rate, settings.fft_size, settings.hop, settings.bands, "htk", "reflect", 1e-10)
         self.feature = RankPooled(log_mel, settings.candidates)
 
-    def fit(self, network: State, recordings: Sequence[Recording], held_out: np.ndarray) -> Fit:
+    def fit(self, network: State, recordings: Sequence[Clip], held_out: np.ndarray) -> Fit:
         return self.fit_with(recordings, None)
 
-    def fit_with(self, recordings: Sequence[Recording], proxies: Proxies | None, standard_errors: float = 0) -> Fit:
+    def fit_with(self, recordings: Sequence[Clip], proxies: Proxies | None, standard_errors: float = 0) -> Fit:
         """With the candidate that tells the proxies apart best."""
         bands, regulariser, groups = self.settings.bands, self.settings.regulariser, groups_of(recordings)
         shrinkage = self._shrinkage(groups)
@@ -69,10 +69,10 @@ class GaussianSystem(System[SettingsT]):
         clips = len(groups) - (np.bincount(groups).max() - 1)
         return self.settings.shrinkage if clips < MIN_CLIPS_PER_BAND * self.settings.bands else 0.0
 
-    def seed_of(self, recordings: Sequence[Recording]) -> int:
+    def seed_of(self, recordings: Sequence[Clip]) -> int:
         return seed_for(self.context.seed, recordings[0].machine, recordings[0].section)
 
-    def _oversample(self, recordings: Sequence[Recording]) -> tuple[list[np.ndarray], np.ndarray]:
+    def _oversample(self, recordings: Sequence[Clip]) -> tuple[list[np.ndarray], np.ndarray]:
         """The features of the synthetic target clips, and the two recordings that each is made from."""
         targets = np.flatnonzero(target_mask(recordings))
         neighbours = self.settings.smote_neighbours

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from firstshot.common.audio.clip import MIN_TRAINING_CLIPS
 from firstshot.common.audio.reading import Audio
-from firstshot.common.audio.recording import MIN_TRAINING_CLIPS
 from firstshot.systems.multiview.spectrogram import EVEN_UP_TO_HZ, FINE, QUICK, analysis_rate
 
 # Shares of a band. At its top, every recorder and resampler has a filter of its own.

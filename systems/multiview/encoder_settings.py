@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field
 
-from firstshot.common.audio.recording import Recording
+from firstshot.common.audio.clip import Clip
 from firstshot.common.dcase.dataset import Unit
 from firstshot.common.method import UNTRAINED, Cost, PretrainedSettings, audio_seconds
 from firstshot.common.nets.encoders.sources import ARCHITECTURES, AST, find_encoder
@@ -23,7 +23,7 @@ class EncoderKnnSettings(MatcherSettings, PretrainedSettings):
     def group_of(self, machine: str) -> str:
         return "all"
 
-    def check(self, fitted: Sequence[Recording]) -> dict[str, str]:
+    def check(self, fitted: Sequence[Clip]) -> dict[str, str]:
         return find_encoder(self.model, ARCHITECTURES).revisions
 
     def cost(self, training: Sequence[Unit], scored: Sequence[Unit]) -> Cost:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from firstshot.common.audio.clip import Clip
 from firstshot.common.audio.reading import Audio
-from firstshot.common.audio.recording import Recording
 from firstshot.common.backends.backend import NormalFeatures
 from firstshot.common.backends.calibration import Calibration
 from firstshot.common.backends.density_knn import Matcher
@@ -52,7 +52,7 @@ class MultiviewSystem(System[MultiviewSettings]):
         super().__init__(name, settings, context)
         self._on_demand: dict[tuple[str, float, bool], BandModel] = {}
 
-    def fit(self, network: State, recordings: Sequence[Recording], held_out: np.ndarray) -> Fit:
+    def fit(self, network: State, recordings: Sequence[Clip], held_out: np.ndarray) -> Fit:
         audio = [each.audio for each in recordings]
         rate = self.settings.sample_rate or sorted(each.native_rate for each in audio)[len(audio) // 2]
         features, trusted = self._heard(audio, rate)

@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 
 from pydantic import Field
 
-from firstshot.common.audio.recording import Recording
+from firstshot.common.audio.clip import Clip
 from firstshot.common.dcase.dataset import Unit
 from firstshot.common.method import (
     UNTRAINED,
@@ -49,7 +49,7 @@ class EncoderSettings(AngularSettings, PretrainedSettings):
     def schedule(self, clips: int) -> Schedule:
         return Schedule(self.steps, self.accumulation, self.warm_up_steps, cosine_decay=True, max_gradient_norm=1.0)
 
-    def check(self, fitted: Sequence[Recording]) -> dict[str, str]:
+    def check(self, fitted: Sequence[Clip]) -> dict[str, str]:
         require_two_classes(fitted)
         return find_encoder(self.model, SPEECH_ARCHITECTURES).revisions
 

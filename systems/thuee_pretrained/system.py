@@ -9,8 +9,8 @@ import torch
 from torch import nn
 
 from firstshot.common import metrics
+from firstshot.common.audio.clip import Clip, target_mask
 from firstshot.common.audio.reading import Audio
-from firstshot.common.audio.recording import Recording, target_mask
 from firstshot.common.backends.backend import Backend, NormalFeatures
 from firstshot.common.backends.knn import Knn
 from firstshot.common.dcase.dataset import Unit
@@ -106,7 +106,7 @@ class EncoderSystem(EmbeddingSystem[EncoderSettings, ClipEncoder]):
         return weights_key(module.segments, self.context.checkpoint_key)
 
     def _train_aggregator(
-        self, network: ClipEncoder, objective: Objective, fitted: Sequence[Recording], context: Context
+        self, network: ClipEncoder, objective: Objective, fitted: Sequence[Clip], context: Context
     ) -> dict[str, Any]:
         """The second stage, on frozen segment embeddings."""
         settings, device = self.settings, self.compute.device
@@ -130,7 +130,7 @@ class EncoderSystem(EmbeddingSystem[EncoderSettings, ClipEncoder]):
     def _development_score(self, network: SegmentEncoder, units: Sequence[Unit]) -> float:
         """The mean-min system's official score."""
 
-        def embedded(recordings: Sequence[Recording]) -> np.ndarray:
+        def embedded(recordings: Sequence[Clip]) -> np.ndarray:
             return clip_means(network.embed_segments([each.audio for each in recordings], self.compute, self.context))
 
         areas = []

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from torch.nn.functional import cross_entropy
 
-from firstshot.common.audio.recording import Recording
+from firstshot.common.audio.clip import Clip
 from firstshot.common.nets import torch_audio
 from firstshot.common.nets.device import Compute
 from firstshot.common.nets.objectives import Objective
@@ -83,7 +83,7 @@ class ManLoss(Objective):
         self.outputs = nn.ModuleList(nn.Linear(size, len(each), bias=False) for each in classes)
         self.centres = nn.Parameter(torch.zeros(len(heads.machines), size))
 
-    def labels(self, recordings: Sequence[Recording]) -> torch.Tensor:
+    def labels(self, recordings: Sequence[Clip]) -> torch.Tensor:
         """(clips, heads), with the machine first."""
         return torch.from_numpy(self.heads.labels(recordings))
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from firstshot.common.audio.clip import Clip
 from firstshot.common.audio.reading import Audio
-from firstshot.common.audio.recording import Recording
 from firstshot.common.audio.spectral import LogMel
 from firstshot.common.nets.device import Step, cpu_threads, replayed, seeded
 from firstshot.common.nets.network_system import NetworkSystem
@@ -48,7 +48,7 @@ class NfcdeeSystem(NetworkSystem[NfcdeeSettings, FlowEnsemble]):
     def rebuild(self, network: State) -> FlowEnsemble:
         return with_weights(FlowEnsemble(self.settings), network.arrays)
 
-    def fit(self, network: State, recordings: Sequence[Recording], held_out: np.ndarray) -> Fit:
+    def fit(self, network: State, recordings: Sequence[Clip], held_out: np.ndarray) -> Fit:
         calibration = self.held_out_scores(network, recordings, held_out)
         return Fit(State(), calibration, parameter_count(self.module_of(network)))
 
@@ -84,7 +84,7 @@ class NfcdeeSystem(NetworkSystem[NfcdeeSettings, FlowEnsemble]):
 
         return step
 
-    def _windows(self, recordings: Sequence[Recording]) -> torch.Tensor:
+    def _windows(self, recordings: Sequence[Clip]) -> torch.Tensor:
         """(windows, 2, bands), of all clips together."""
         return self._statistics([each.audio for each in recordings]).flatten(0, 1).to(self.compute.device)
 

@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field, StringConstraints
 
-from firstshot.common.audio.recording import Recording
+from firstshot.common.audio.clip import Clip
 from firstshot.common.dcase.dataset import Unit
 from firstshot.common.dcase.editions import EDITIONS
 from firstshot.common.errors import InputError, require_known
@@ -59,7 +59,7 @@ class ManSettings(Budget, ClassifierSettings):
         steps = self.step_count(clips)
         return Schedule(steps, warm_up_steps=steps // 20, cosine_decay=True)
 
-    def check(self, fitted: Sequence[Recording]) -> dict[str, str]:
+    def check(self, fitted: Sequence[Clip]) -> dict[str, str]:
         heads = Heads.of(fitted)
         if len(heads.machines) == 1 and not heads.conditions:
             raise InputError(

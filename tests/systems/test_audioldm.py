@@ -11,7 +11,7 @@ import soundfile
 import torch
 from diffusers import AudioLDMPipeline
 
-from firstshot.common.dcase.clips import parse_name
+from firstshot.common.dcase.clip_names import parse_name
 from firstshot.common.dcase.dataset import Unit, recording_of
 from firstshot.common.dcase.score_files import read_folder
 from firstshot.common.errors import InputError

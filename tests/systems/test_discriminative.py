@@ -7,8 +7,8 @@ import torch
 from saved_encoders import save_beats, save_eat, seeded_weight
 from small_recipes import SECONDS, small_case, trainable
 
+from firstshot.common.audio.clip import Clip
 from firstshot.common.audio.reading import audio_from
-from firstshot.common.audio.recording import Recording
 from firstshot.common.nets.classifier import Mixup, batch_loss
 from firstshot.common.nets.device import Compute
 from firstshot.common.nets.lora import merge_adapters
@@ -72,8 +72,8 @@ def data(dataset):
 def test_it_learns_to_tell_a_hum_from_a_hiss(name, context):
     noises = np.random.default_rng(0).normal(size=(2, 8, 8000))
     hums, hisses = 1e-4 * noises[0] + 0.1 * np.sin(0.2 * np.arange(8000)), 0.1 * noises[1]
-    recordings = [Recording(audio_from(each, 16000), machine="hum") for each in hums]
-    recordings += [Recording(audio_from(each, 16000), machine="hiss") for each in hisses]
+    recordings = [Clip(audio_from(each, 16000), machine="hum") for each in hums]
+    recordings += [Clip(audio_from(each, 16000), machine="hiss") for each in hisses]
     notes = system_of(name, context, max_steps=20 if name == "multires" else 50).train(TrainingData(recordings)).notes
     assert notes["final_loss"] < 0.7 * np.log(2)  # that of guessing
 
@@ -109,14 +109,14 @@ def test_each_domain_is_a_class_of_its_own_and_smote_fills_the_rare_one(context,
 
 @pytest.mark.parametrize(("longest", "segment"), [(0.25, 0.5), (10.02, 10), (12, 12), (60, 18)])
 def test_a_segment_is_as_long_as_the_longest_clip(longest, segment):
-    clips = [Recording(audio_from(np.ones(round(8000 * seconds)), 8000)) for seconds in (0.25, longest)]
+    clips = [Clip(audio_from(np.ones(round(8000 * seconds)), 8000)) for seconds in (0.25, longest)]
     assert SYSTEMS["multires"].preset("paper").segment_seconds(clips) == segment
 
 
 def test_multires_takes_the_shortest_clips(context):
     clips = [audio_from(np.random.default_rng(seed).normal(0, 0.1, 4000), 16000) for seed in range(4)]
     system = system_of("multires", context, max_steps=2)
-    network = system.train(TrainingData([Recording(clip, attributes=str(row % 2)) for row, clip in enumerate(clips)]))
+    network = system.train(TrainingData([Clip(clip, attributes=str(row % 2)) for row, clip in enumerate(clips)]))
     lengths = np.linalg.norm(system.embed(network, State(), clips)["multires"], axis=1)
     np.testing.assert_allclose(lengths, 1, rtol=1e-5)
 

@@ -3,9 +3,9 @@ import math
 import pytest
 import torch
 
-from firstshot.common.audio.recording import Recording
+from firstshot.common.audio.clip import Clip
 from firstshot.common.dcase.attributes import conditions_of, read_attribute_tables
-from firstshot.common.dcase.clips import parse_name
+from firstshot.common.dcase.clip_names import parse_name
 from firstshot.common.dcase.dataset import load_training_units
 from firstshot.common.errors import InputError
 from firstshot.common.nets.device import Compute
@@ -55,7 +55,7 @@ def test_an_ambiguous_attributes_file_is_refused(tmp_path, header, message):
 
 def test_heads_belong_to_one_machine_and_need_two_values():
     def recording(machine, **conditions):
-        return Recording(None, machine=machine, section="00", conditions=tuple(conditions.items()))
+        return Clip(None, machine=machine, section="00", conditions=tuple(conditions.items()))
 
     clips = [
         recording("a", spd="1", mic="x"),

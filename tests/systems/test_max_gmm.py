@@ -6,8 +6,8 @@ import soundfile
 from imblearn.over_sampling import SMOTE
 from sklearn.mixture import GaussianMixture
 
+from firstshot.common.audio.clip import Clip
 from firstshot.common.audio.reading import open_audio
-from firstshot.common.audio.recording import Recording
 from firstshot.common.backends.calibration import held_out
 from firstshot.common.backends.gaussian import Gaussian, fit_gaussian
 from firstshot.common.backends.smote import blend_count, plan_blends
@@ -85,7 +85,7 @@ def test_few_long_recordings_keep_the_false_alarm_rate_on_both_sides_of_the_shri
     system, rates = GaussianSystem("gmm", GaussianSettings(bands=16), context), []
     for seed in range(6):
         rng = np.random.default_rng(seed)
-        train = [Recording(each, group=take) for take in range(5) for each in hum(f"{take}.wav", windows / 4, rng)]
+        train = [Clip(each, group=take) for take in range(5) for each in hum(f"{take}.wav", windows / 4, rng)]
         fit = system.fit(State(), train, held_out(train, 0))
         scores = system.score(State(), fit.detector, hum("new.wav", 25, rng))["gmm"]
         rates.append((scores > np.quantile(fit.calibration["gmm"], 0.9, method="weibull")).mean())

@@ -8,8 +8,8 @@ import scipy.signal
 import soundfile
 import soxr
 
+from firstshot.common.audio.clip import Clip
 from firstshot.common.audio.reading import audio_from, open_audio
-from firstshot.common.audio.recording import Recording
 from firstshot.common.backends.backend import NormalFeatures
 from firstshot.common.backends.by_name import BACKENDS
 from firstshot.common.backends.calibration import Calibration
@@ -62,7 +62,7 @@ def resampled(clips, *rates):
 class Fitted:
     def __init__(self, audio, groups=None, held_out=(), **settings):
         self.system = MULTIVIEW.system(MultiviewSettings(**settings), Context(0, NoCache(), memo={}))
-        recordings = [Recording(each, group=groups and groups[row]) for row, each in enumerate(audio)]
+        recordings = [Clip(each, group=groups and groups[row]) for row, each in enumerate(audio)]
         fit = self.system.fit(State(), recordings, np.isin(np.arange(len(audio)), held_out))
         self.detector, self.notes, self.unseen = fit.detector, fit.detector.notes, fit.calibration["multiview"]
 
@@ -269,7 +269,7 @@ def test_the_settings_have_their_effect(steady):
 
 def test_other_neighbours_reuse_the_features(steady):
     system = MULTIVIEW.system(MultiviewSettings(neighbours=2), replace(steady.system.context, memo={}))
-    recordings = [Recording(each) for each in saved(hiss(6))]
+    recordings = [Clip(each) for each in saved(hiss(6))]
     system.fit(State(), recordings, np.zeros(6, dtype=bool))
     MULTIVIEW.system(MultiviewSettings(views="loud"), system.context).fit(State(), recordings, np.zeros(6, dtype=bool))
     assert len(system.context.memo) == 6

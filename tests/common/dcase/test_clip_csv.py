@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from firstshot.common.dcase.clip_csv import read_flags, read_numbers, write_values
-from firstshot.common.dcase.clips import parse_name
+from firstshot.common.dcase.clip_names import parse_name
 from firstshot.common.errors import InputError
 
 A, B = "section_00_0000.wav", "section_00_0001.wav"

@@ -4,16 +4,16 @@ import numpy as np
 import pytest
 import torch
 
-from firstshot.common.audio.recording import Recording
+from firstshot.common.audio.clip import Clip
 from firstshot.common.nets.classifier import Mixup, epoch_rows
 from firstshot.common.nets.objectives import UNKNOWN, ArcFace, AttributeClasses, SubClusterAdaCos
 from firstshot.common.nets.segments import even_segments, random_segments
 
-TWO = AttributeClasses([Recording(None, machine=name) for name in ("pump", "fan", "pump")])
+TWO = AttributeClasses([Clip(None, machine=name) for name in ("pump", "fan", "pump")])
 
 
 def test_classes_are_numbered_in_order_and_a_new_one_is_unknown():
-    assert [TWO.number_of(Recording(None, machine=name)) for name in ("fan", "pump", "mill")] == [0, 1, UNKNOWN]
+    assert [TWO.number_of(Clip(None, machine=name)) for name in ("fan", "pump", "mill")] == [0, 1, UNKNOWN]
 
 
 def test_arcface_by_hand():

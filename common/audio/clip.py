@@ -13,7 +13,7 @@ Conditions = tuple[tuple[str, str], ...]  # (parameter, value) pairs, such as ("
 
 
 @dataclass(frozen=True, slots=True)
-class Recording:
+class Clip:
     audio: Audio
     name: str = ""
     machine: str = ""
@@ -31,11 +31,11 @@ class Recording:
         return self.audio.fingerprint, self.group, *labels
 
 
-def target_mask(recordings: Sequence[Recording]) -> np.ndarray:
+def target_mask(recordings: Sequence[Clip]) -> np.ndarray:
     return np.array([each.is_target for each in recordings], dtype=bool)
 
 
-def groups_of(recordings: Sequence[Recording]) -> np.ndarray:
+def groups_of(recordings: Sequence[Clip]) -> np.ndarray:
     """Each clip's group, numbered from 0 in the order of first appearance."""
     numbers: dict[object, int] = {}
     keys = [("alone", row) if each.group is None else each.group for row, each in enumerate(recordings)]

@@ -1,6 +1,6 @@
 import pytest
 
-from firstshot.common.dcase.clips import parse_name
+from firstshot.common.dcase.clip_names import parse_name
 from firstshot.common.dcase.editions import EDITIONS, identify
 from firstshot.common.errors import UsageError
 

@@ -16,7 +16,7 @@ _SECTION_NAME = re.compile(
 
 
 @dataclass(frozen=True, slots=True)
-class Clip:
+class ClipName:
     """A parsed file name. What the name hides is None, never a guess."""
 
     stem: str
@@ -32,7 +32,7 @@ class Clip:
         return f"{self.stem}.wav"
 
 
-def parse_name(name: str) -> Clip | None:
+def parse_name(name: str) -> ClipName | None:
     """Parse a base name, with or without `.wav`. None if it is no DCASE clip name."""
     stem = name[:-4] if name.lower().endswith(".wav") else name
     match = _SECTION_NAME.fullmatch(stem) or _ID_NAME.fullmatch(stem)
@@ -40,7 +40,7 @@ def parse_name(name: str) -> Clip | None:
         return None
     parts = match.groupdict()
     attributes = parts.get("attributes")
-    return Clip(
+    return ClipName(
         stem=stem,
         section=parts["section"],
         has_id=match.re is _ID_NAME,
@@ -50,6 +50,6 @@ def parse_name(name: str) -> Clip | None:
     )
 
 
-def parse_path(text: str) -> Clip | None:
+def parse_path(text: str) -> ClipName | None:
     """Parse a table's cell, which may have a Unix or Windows path before the name."""
     return parse_name(text.replace("\\", "/").rpartition("/")[2])
