@@ -11,12 +11,13 @@ import numpy as np
 from firstshot.common.audio.clip import Clip
 from firstshot.common.audio.parallel import extract
 from firstshot.common.audio.reading import Audio
+from firstshot.common.backends.backend import Backend, NormalFeatures
 from firstshot.common.dcase.dataset import Unit
 from firstshot.common.errors import require_known
 from firstshot.common.explanation import Explanation
 from firstshot.common.method import Settings
-from firstshot.common.state import Arrays, State
-from firstshot.common.storage.cache import Cache, digest
+from firstshot.common.state import Arrays, State, grouped
+from firstshot.common.storage.cache import Cache, digest, seed_for
 from firstshot.common.storage.code_identity import code_digest
 
 Scores = dict[str, np.ndarray]  # for each named system, one float per clip; higher is more anomalous
@@ -122,3 +123,42 @@ class System(ABC, Generic[SettingsT]):
             calibration[name] = np.full(len(recordings), np.nan)
             calibration[name][held_out] = scores
         return calibration
+
+
+class FeatureSystem(System[SettingsT]):
+    """Features and a back end: a subclass gives `embed`, and a back end for each named system does the rest."""
+
+    @abstractmethod
+    def backends(self) -> dict[str, Backend]:
+        """By what each system adds to the method's name, such as "" or "_density"."""
+
+    def fit_features(self, network: State, clips: Sequence[Clip], held_out: np.ndarray) -> tuple[State, np.ndarray]:
+        """What `embed` needs, whose arrays it finds in the group "source", and which clips may calibrate.
+
+        By default those are the held-out ones, since a network draws the clips that it has learnt from together.
+        """
+        return State(), held_out
+
+    def parameters(self, network: State) -> int | dict[str, int]:
+        """For `Fit.parameters`."""
+        return 0
+
+    def fit(self, network: State, clips: Sequence[Clip], held_out: np.ndarray) -> Fit:
+        source, may_calibrate = self.fit_features(network, clips, held_out)
+        detector = State(grouped("source", source.arrays), source.notes)
+        features = self.embed(network, detector, [each.audio for each in clips])
+        seed = seed_for(self.context.seed, clips[0].machine, clips[0].section)
+        arrays, calibration = dict(detector.arrays), {}
+        for ending, backend in self.backends().items():
+            name = self.name + ending
+            fitted = backend.fit(NormalFeatures.about(features[name], clips, held_out), self.context.threads, seed)
+            arrays |= grouped(f"backend{ending}", fitted.model)
+            calibration[name] = np.where(may_calibrate, fitted.calibration, np.nan)
+        return Fit(State(arrays, source.notes), calibration, self.parameters(network))
+
+    def score(self, network: State, detector: State, audio: Sequence[Audio]) -> Scores:
+        features, scores = self.embed(network, detector, audio), {}
+        for ending, backend in self.backends().items():
+            name, model = self.name + ending, detector.group(f"backend{ending}")
+            scores[name] = backend.score(model, features[name], self.context.threads)
+        return scores
