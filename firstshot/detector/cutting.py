@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
+from firstshot.common.audio.audio_files import STREAM
 from firstshot.common.audio.reading import MIN_SECONDS, Audio
-from firstshot.detector.audio_files import STREAM
 from firstshot.detector.finding import Window
 from firstshot.detector.loaded import LoadedTrack
 

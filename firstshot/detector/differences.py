@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from firstshot.common.audio.audio_files import name_of
 from firstshot.common.audio.reading import Audio
-from firstshot.detector.audio_files import name_of
 
 SHORT_SHARE = 0.9  # of a window
 NARROWER_SHARE = 0.9

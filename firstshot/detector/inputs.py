@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from firstshot.common.audio.audio_files import audio_paths, printable
 from firstshot.common.audio.clip import Clip
 from firstshot.common.audio.in_memory import MAX_CHANNELS, array_track
 from firstshot.common.audio.reading import MAX_SECONDS, Audio, open_audio, whole_audio
@@ -16,7 +17,6 @@ from firstshot.common.dcase.clip_names import parse_name
 from firstshot.common.dcase.dataset import recording_of
 from firstshot.common.errors import InputError, listed
 from firstshot.common.storage.files import as_path
-from firstshot.detector.audio_files import audio_paths, printable
 
 _DOMAINS = {"source": False, "target": True, False: False, True: True}
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
+from firstshot.common.audio.audio_files import Paths, Place, as_paths, open_files
 from firstshot.config.resolving import Assignments
-from firstshot.detector.audio_files import Paths, Place, as_paths, open_files
 from firstshot.detector.detector import Detector
 from firstshot.detector.finding import Finding
 from firstshot.detector.judge import Judge

@@ -8,13 +8,13 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from firstshot.common.audio.audio_files import MAX_RECORDING_SECONDS
 from firstshot.common.audio.clip import Clip, groups_of
 from firstshot.common.audio.parallel import extract
 from firstshot.common.audio.reading import Audio, open_audio
 from firstshot.common.errors import InputError
 from firstshot.common.progress_bars import progress
 from firstshot.common.state import Arrays, State, grouped
-from firstshot.detector.audio_files import MAX_RECORDING_SECONDS
 from firstshot.detector.cutting import windows_of
 from firstshot.detector.differences import Recorder
 from firstshot.detector.levels import ChannelProfile, Gain, Loudness, Quietness

@@ -6,11 +6,11 @@ from io import IOBase
 from pathlib import Path
 from typing import BinaryIO, cast
 
+from firstshot.common.audio.audio_files import STREAM, Paths, open_files
 from firstshot.common.audio.parallel import extract
 from firstshot.common.audio.reading import Audio
 from firstshot.common.audio.streams import stream_windows
 from firstshot.common.errors import InputError
-from firstshot.detector.audio_files import STREAM, Paths, open_files
 from firstshot.detector.batches import batches_as_they_arrive, batches_of_files
 from firstshot.detector.cutting import windows_of_files, windows_of_stream
 from firstshot.detector.differences import differences

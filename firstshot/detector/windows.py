@@ -6,10 +6,10 @@ from numbers import Real
 
 import numpy as np
 
+from firstshot.common.audio.audio_files import printable
 from firstshot.common.audio.clip import MIN_TRAINING_CLIPS
 from firstshot.common.audio.reading import MAX_SECONDS, Audio
 from firstshot.common.errors import InputError, UsageError
-from firstshot.detector.audio_files import printable
 from firstshot.detector.cutting import window_count, windows_of
 from firstshot.detector.detector import MAX_TRAINING_CLIPS
 from firstshot.detector.differences import is_short

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from firstshot.common import metrics
+from firstshot.common.audio.audio_files import Paths, name_of
 from firstshot.common.errors import InputError
-from firstshot.detector.audio_files import Paths, name_of
 from firstshot.detector.finding import Finding
 from firstshot.detector.judge import Judge
 from firstshot.detector.model import Model

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from firstshot import __version__
+from firstshot.common.audio.audio_files import STREAM, name_of, printable
 from firstshot.common.audio.clip_media import MAX_SECONDS, ClipMedia, media_of
 from firstshot.common.progress_bars import progress
 from firstshot.common.storage.files import write_text
 from firstshot.common.storage.ownership import require_replaceable
-from firstshot.detector.audio_files import STREAM, name_of, printable
 from firstshot.detector.finding import Finding, Status
 from firstshot.monitor import text_lines
 from firstshot.monitor.event import FAULT, Event

@@ -4,9 +4,9 @@ import heapq
 import logging
 from pathlib import Path
 
+from firstshot.common.audio.audio_files import STREAM
 from firstshot.common.progress_bars import progress
 from firstshot.common.storage.files import write_bytes
-from firstshot.detector.audio_files import STREAM
 from firstshot.detector.finding import Finding, Status
 from firstshot.monitor.event import FAULT, Event
 from firstshot.monitor.evidence import rank_of

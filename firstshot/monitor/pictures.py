@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from firstshot.common.audio.audio_files import name_of, printable
 from firstshot.common.errors import InputError
 from firstshot.common.explanation import Explanation
-from firstshot.detector.audio_files import name_of, printable
 from firstshot.detector.finding import Finding, Status
 from firstshot.detector.profile import Profile
 from firstshot.monitor.event import explained, hertz

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from firstshot.detector.audio_files import STREAM, name_of
+from firstshot.common.audio.audio_files import STREAM, name_of
 from firstshot.detector.finding import Finding, Status
 from firstshot.detector.judge import Judge
 from firstshot.monitor.checking import Check
