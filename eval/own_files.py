@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from firstshot.common.storage.ownership import require_replaceable
+from firstshot.common.storage.files import require_replaceable
 
 REPORT_FILE = "report.html"
 TABLE_FILE = "results.md"

@@ -4,8 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from firstshot.common.dcase.score_search import score_folders
-from firstshot.common.storage.files import write_text
-from firstshot.common.storage.ownership import locked
+from firstshot.common.storage.files import locked, write_text
 from firstshot.eval.exports import result_files, result_names
 from firstshot.eval.own_files import REPORT_FILE, require_own_results
 from firstshot.eval.report import report_html

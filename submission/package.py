@@ -8,7 +8,7 @@ from pathlib import Path
 from firstshot.common.dcase.editions import Task
 from firstshot.common.dcase.score_files import DECISIONS, ScoreFolder, official_files, read_folder
 from firstshot.common.errors import InputError, UsageError
-from firstshot.common.storage.ownership import require_writable
+from firstshot.common.storage.files import require_writable
 from firstshot.common.storage.zip_paths import open_zip
 from firstshot.submission import rules
 from firstshot.submission.check_report import is_unfinished, read_pdf

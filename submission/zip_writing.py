@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from io import BytesIO
 from pathlib import Path
 
-from firstshot.common.storage.files import write_bytes
-from firstshot.common.storage.ownership import require_replaceable
+from firstshot.common.storage.files import require_replaceable, write_bytes
 from firstshot.submission.rules import TASK_FOLDER
 
 _DATE = (1980, 1, 1, 0, 0, 0)

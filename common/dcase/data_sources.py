@@ -10,8 +10,7 @@ from firstshot.common.dcase.editions import DEFAULT_YEAR, Split, edition_of, yea
 from firstshot.common.dcase.layout import DEFAULT_DATA, machine_folders, raw_folder, test_files, train_files
 from firstshot.common.errors import InputError, require_known
 from firstshot.common.storage.cache import cache_folder, digest
-from firstshot.common.storage.files import write_text
-from firstshot.common.storage.ownership import locked
+from firstshot.common.storage.files import locked, write_text
 
 logger = logging.getLogger(__name__)
 

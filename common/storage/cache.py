@@ -14,7 +14,7 @@ import platformdirs
 
 from firstshot.common.errors import InputError
 from firstshot.common.state import State
-from firstshot.common.storage.state_files import load_state, save_state
+from firstshot.common.storage.files import load_state, save_state
 
 logger = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from firstshot.common.storage.ownership import LOCK_NAME, locked
+from firstshot.common.storage.files import LOCK_NAME, locked
 
 
 @dataclass(frozen=True)

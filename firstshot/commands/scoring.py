@@ -105,8 +105,7 @@ def package(
           institution: Full name of the institution
           corresponding: true
     """
-    from firstshot.common.storage.files import write_text
-    from firstshot.common.storage.ownership import require_writable
+    from firstshot.common.storage.files import require_writable, write_text
     from firstshot.runner.entries import SUBMISSION_FOLDER, resolve_entry
     from firstshot.submission.package import package
     from firstshot.submission.team import read_team

@@ -13,9 +13,16 @@ from firstshot.common.backends.fusion import Ensemble
 from firstshot.common.errors import InputError
 from firstshot.common.state import State, grouped
 from firstshot.common.storage.cache import digest
-from firstshot.common.storage.files import as_path, read_text, visible, write_text
-from firstshot.common.storage.ownership import locked, require_writable
-from firstshot.common.storage.state_files import load_state, save_state
+from firstshot.common.storage.files import (
+    as_path,
+    load_state,
+    locked,
+    read_text,
+    require_writable,
+    save_state,
+    visible,
+    write_text,
+)
 from firstshot.detector.committee import Committee
 from firstshot.detector.function_check import noise_features, require_same_function
 from firstshot.detector.member import Member

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from firstshot.common.errors import UsageError
-from firstshot.common.storage.ownership import require_writable
+from firstshot.common.storage.files import require_writable
 from firstshot.detector.cutting import window_count
 from firstshot.detector.finding import Finding
 from firstshot.monitor import json_lines, text_lines

@@ -10,8 +10,7 @@ from firstshot import __version__
 from firstshot.common.audio.audio_files import STREAM, name_of, printable
 from firstshot.common.audio.clip_media import MAX_SECONDS, ClipMedia, media_of
 from firstshot.common.progress_bars import progress
-from firstshot.common.storage.files import write_text
-from firstshot.common.storage.ownership import require_replaceable
+from firstshot.common.storage.files import require_replaceable, write_text
 from firstshot.detector.finding import Finding, Status
 from firstshot.monitor import text_lines
 from firstshot.monitor.event import FAULT, Event

@@ -6,8 +6,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Protocol
 
-from firstshot.common.storage.files import atomic
-from firstshot.common.storage.ownership import require_replaceable
+from firstshot.common.storage.files import atomic, require_replaceable
 from firstshot.detector.finding import Finding
 from firstshot.monitor.event import hertz
 

@@ -10,7 +10,7 @@ import numpy as np
 from firstshot.common.dcase.dataset import Unit
 from firstshot.common.errors import InputError, UsageError
 from firstshot.common.storage.cache import digest
-from firstshot.common.storage.ownership import locked, require_replaceable
+from firstshot.common.storage.files import locked, require_replaceable
 from firstshot.common.system import Context
 from firstshot.detector import Detector
 from firstshot.options import Options

@@ -13,8 +13,7 @@ from firstshot.common.dcase.clip_csv import format_values
 from firstshot.common.dcase.run_record import RECORD_NAME, RunRecord, UnitRecord, read_record
 from firstshot.common.dcase.score_files import UnitScores, official_files, score_files_in
 from firstshot.common.errors import InputError
-from firstshot.common.storage.files import visible, write_bytes
-from firstshot.common.storage.ownership import locked, require_writable
+from firstshot.common.storage.files import locked, require_writable, visible, write_bytes
 from firstshot.eval.own_files import REPORT_FILE, TABLE_FILE, require_own_results
 from firstshot.own.stored import CALIBRATION_FOLDER, calibration_file
 from firstshot.runner.outcomes import Outcome

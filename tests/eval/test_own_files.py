@@ -5,7 +5,7 @@ import pytest
 from made_up import write, write_system
 
 from firstshot.common.errors import InputError
-from firstshot.common.storage.ownership import locked
+from firstshot.common.storage.files import locked
 from firstshot.eval.own_files import SIGNATURES, require_own_results
 from firstshot.eval.report import report_html
 

@@ -12,7 +12,7 @@ import soundfile
 import soxr
 
 from firstshot.common.errors import InputError
-from firstshot.common.storage.ownership import locked
+from firstshot.common.storage.files import locked
 from firstshot.options import Options
 from firstshot.run import run
 from firstshot.runner.jobs import Job

@@ -8,7 +8,7 @@ from saved_encoders import save_encoder
 
 from firstshot.common.dcase.run_record import read_record
 from firstshot.common.nets.encoders.sources import SPEECH_ARCHITECTURES
-from firstshot.common.storage.state_files import load_state, save_state
+from firstshot.common.storage.files import load_state, save_state
 from firstshot.common.system import TrainingData
 from firstshot.options import Options
 from firstshot.run import run

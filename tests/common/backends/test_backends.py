@@ -13,7 +13,7 @@ from firstshot.common.backends.backend import NormalFeatures
 from firstshot.common.backends.by_name import BACKENDS
 from firstshot.common.backends.whitening import Whitening, ledoit_wolf
 from firstshot.common.state import State
-from firstshot.common.storage.state_files import load_state, save_state
+from firstshot.common.storage.files import load_state, save_state
 
 
 @pytest.fixture(params=BACKENDS)
