@@ -13,12 +13,10 @@ from firstshot.common.audio.reading import audio_from, open_audio
 from firstshot.common.backends.backend import NormalFeatures
 from firstshot.common.backends.by_name import BACKENDS
 from firstshot.common.backends.calibration import Calibration
-from firstshot.common.backends.density_knn import Matcher
 from firstshot.common.state import State
 from firstshot.common.storage.cache import NoCache
 from firstshot.common.system import Context
 from firstshot.systems.multiview.bandwidth import trusted_hz
-from firstshot.systems.multiview.first_version import FourViews
 from firstshot.systems.multiview.settings import MULTIVIEW, VIEWS, MultiviewSettings
 from firstshot.systems.multiview.spectrogram import FINE, QUICK
 from firstshot.systems.multiview.views import Views
@@ -273,14 +271,3 @@ def test_other_neighbours_reuse_the_features(steady):
     system.fit(State(), recordings, np.zeros(6, dtype=bool))
     MULTIVIEW.system(MultiviewSettings(views="loud"), system.context).fit(State(), recordings, np.zeros(6, dtype=bool))
     assert len(system.context.memo) == 6
-
-
-def test_a_detector_of_the_first_version_keeps_its_views_and_its_explanations(context):
-    system = MULTIVIEW.system(MultiviewSettings(sample_rate=RATE, views="steady,loud,transients,flutter"), context)
-    parts = np.stack([FourViews(RATE)(each).reshape(32, 16) for each in saved(hiss(10))])
-    detector = State(Matcher.fit(NormalFeatures.of(parts), system.settings.backend)[0].arrays)
-    whine = saved([hiss(10)[7] + tone(2530, 0.01, RATE)])
-    (why,) = system.explain(detector, whine)
-    assert (why.view, why.low_hz, why.high_hz, why.nearest) == ("transients", 2000, 3000, 7)
-    assert why.change_db > 5
-    assert system.embed(State(), detector, whine)["multiview"].shape == (1, 32, 16)

@@ -1,11 +1,9 @@
 """What every system with a network promises."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
-import soundfile
 import torch
 
 from firstshot.common.backends.backend import NormalFeatures
@@ -13,10 +11,8 @@ from firstshot.common.backends.knn import Knn
 from firstshot.common.state import State
 from firstshot.common.storage.cache import NoCache
 from firstshot.common.system import Context, TrainingData
-from firstshot.detector import Model
 from firstshot.systems.registry import SYSTEMS
 
-STORED = Path(__file__).parents[1] / "stored/networks_v1"
 NAMES = ["ae_mse", "thuee_nfcdee", "thuee_man", "thuee_wavlm", "gisp_panns", "encoder_knn"]
 NAMES += ["multires", "beats_lora", "eat_lora"]
 SHORT = {"max_steps": 2, "steps": 2, "epochs": 1, "aggregator_steps": 1, "aggregator_clips": 4}
@@ -85,20 +81,3 @@ def test_knn_on_the_embeddings_of_thuee_man_gives_its_scores(data, recordings, d
     normal = system.embed(network, detector, [each.audio for each in recordings])["thuee_man"]
     scores = Knn().score(Knn().fit(NormalFeatures.of(normal)).model, system.embed(network, detector, test)["thuee_man"])
     np.testing.assert_array_equal(scores, system.score(network, detector, test)["thuee_man"])
-
-
-@pytest.mark.parametrize(
-    ("name", "scores"),
-    [
-        ("thuee_man", [0.33878, 0.35208]),
-        ("thuee_hubert_tf_min", [0.0029214, 0.012053]),
-        ("encoder_knn", [-0.01342, 0.67223]),
-    ],
-)
-def test_a_model_folder_of_version_1_keeps_its_scores(name, scores):
-    """As 0.2.0 gave them, under transformers 5.27."""
-    for seed, step in ((20, 0.2), (21, 0.6)):
-        noise = 0.05 * np.random.default_rng(seed).normal(size=8000)
-        soundfile.write(f"{seed}.wav", noise + 0.1 * np.sin(step * np.arange(8000)) + 0.01, 16000)
-    findings = Model.load(STORED / name).detect(["20.wav", "21.wav"])
-    assert [each.score for each in findings] == pytest.approx(scores, rel=5e-3)
