@@ -5,7 +5,6 @@ from io import BytesIO
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 if TYPE_CHECKING:
     from firstshot.common.audio.reading import Audio
@@ -44,9 +43,10 @@ def _picture(samples: np.ndarray) -> bytes:
     """Time runs to the right, and frequency upwards on a linear scale."""
     from PIL import Image
 
-    frames = sliding_window_view(np.pad(samples, _FFT_SIZE // 2), _FFT_SIZE)[::_HOP]
-    power = np.abs(np.fft.rfft(frames * np.hanning(_FFT_SIZE))[:, 1:]) ** 2
-    bands = power.reshape(len(power), HEIGHT, -1).mean(axis=2)
+    from firstshot.common.audio.spectral import band_power, hann, mean_bank  # scoring without audio needs no SciPy
+
+    bank = mean_bank(range(1, _FFT_SIZE // 2 + 2, _FFT_SIZE // 2 // HEIGHT), _FFT_SIZE)
+    bands = band_power(np.pad(samples, _FFT_SIZE // 2), hann(_FFT_SIZE), _HOP, bank).T
     columns = [part.mean(axis=0) for part in np.array_split(bands, min(WIDTH, len(bands)))]
     levels = 10 * np.log10(np.transpose(columns)[::-1] + _SILENCE)
 

@@ -1,18 +1,62 @@
-"""Log-mel spectrograms."""
+"""The short-time Fourier transform behind every NumPy spectrogram, and log-mel spectrograms."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import pairwise
 from typing import Literal
 
 import numpy as np
 import scipy.fft
-import scipy.sparse
 from numpy.lib.stride_tricks import sliding_window_view
+from scipy.sparse import csr_array
 
 from firstshot.common.audio.reading import Audio
 
+SAMPLES_AT_ONCE = 2**19  # of frames: bounds the memory for a long clip, and takes a usual one in a single call
 # Slaney's scale is linear up to 1 kHz, which is 15 mel, and logarithmic above.
 _KNEE_HZ, _KNEE_MEL, _LOG_STEP = 1000, 15, np.log(6.4) / 27
+
+
+def band_power(samples: np.ndarray, window: np.ndarray, hop: int, bank: csr_array) -> np.ndarray:
+    """(bands, frames) in float32: each frame's power spectrum, weighted by a (bands, bins) `bank`. Nothing is padded.
+
+    Banks are nearly all zeros, and a sparse product also keeps BLAS's threads out of the way of ours.
+
+    >>> tone = np.cos(np.pi / 2 * np.arange(16))
+    >>> band_power(tone, np.ones(8), 4, mean_bank([1, 3, 5], 8)).round().tolist()
+    [[8.0, 8.0, 8.0], [0.0, 0.0, 0.0]]
+    """
+    frames, count = sliding_window_view(samples, len(window))[::hop], SAMPLES_AT_ONCE // len(window)
+    power = np.empty((bank.shape[0], len(frames)), np.float32)
+    for start in range(0, len(frames), count):
+        windowed = np.einsum("fs,s->fs", frames[start : start + count], window)
+        # The FFT transposes at no cost. Real and imaginary parts then lie side by side, and are added in the few bands.
+        parts = np.ascontiguousarray(scipy.fft.rfft(windowed.T, axis=0)).view(windowed.dtype)
+        squares = bank @ np.square(parts, out=parts)
+        np.add(squares[:, ::2], squares[:, 1::2], out=power[:, start : start + count])
+    return power
+
+
+def mean_bank(edges: Sequence[int], fft_size: int) -> csr_array:
+    """For `band_power`: each band is the mean of the bins from one edge up to the next. Make it once, and keep it."""
+    bank = np.zeros((len(edges) - 1, fft_size // 2 + 1), np.float32)
+    for band, (start, stop) in zip(bank, pairwise(edges), strict=True):
+        band[start:stop] = 1 / (stop - start)
+    return csr_array(bank)
+
+
+@cache
+def hann(size: int) -> np.ndarray:
+    """The periodic Hann window."""
+    return np.hanning(size + 1)[:-1].astype(np.float32)
+
+
+def to_decibels(power: np.ndarray) -> np.ndarray:
+    """By the natural logarithm, which NumPy vectorises on more processors than `log10`."""
+    levels = np.log(power)
+    levels *= 10 / np.log(10).item()
+    return levels
 
 
 @dataclass(frozen=True)
@@ -39,20 +83,19 @@ class LogMel:
 
     def __call__(self, samples: np.ndarray) -> np.ndarray:
         """(samples,) to (frames, bands), in float32."""
+        return self.decibels(self.power(samples)).T
+
+    def power(self, samples: np.ndarray) -> np.ndarray:
+        """(bands, frames), before the logarithm."""
         padded = np.pad(samples, (self.fft_size // 2, (self.fft_size + 1) // 2), mode=self.padding)
-        spectra = scipy.fft.rfft(sliding_window_view(padded, self.fft_size)[:: self.hop] * hann(self.fft_size))
-        power = np.square(np.abs(spectra).T, order="C")
-        return 10 * np.log10(np.maximum(_mel_bank(self) @ power, self.floor)).T
+        return band_power(padded, hann(self.fft_size), self.hop, _mel_bank(self))
+
+    def decibels(self, power: np.ndarray) -> np.ndarray:
+        return to_decibels(np.maximum(power, self.floor))
 
 
 @cache
-def hann(size: int) -> np.ndarray:
-    return np.hanning(size + 1)[:-1].astype(np.float32)
-
-
-@cache
-def _mel_bank(front_end: LogMel) -> scipy.sparse.csr_array:
-    """(bands, bins). It is 98% zeros, and a sparse product also keeps BLAS's threads out of the way of ours."""
+def _mel_bank(front_end: LogMel) -> csr_array:
     edges = _band_edges(front_end)[:, None]
     lower, centre, upper = edges[:-2], edges[1:-1], edges[2:]
     hertz = np.linspace(0, front_end.rate // 2, front_end.fft_size // 2 + 1, dtype=np.float32)
@@ -60,7 +103,7 @@ def _mel_bank(front_end: LogMel) -> scipy.sparse.csr_array:
     bank = np.maximum(np.minimum(rising, falling), 0)
     if front_end.scale == "slaney":
         bank *= 2 / (upper - lower)
-    return scipy.sparse.csr_array(bank)
+    return csr_array(bank)
 
 
 def _band_edges(front_end: LogMel) -> np.ndarray:

@@ -11,8 +11,6 @@ from firstshot.common.audio.spectral import LogMel
 
 def rank_pool(levels: np.ndarray, candidates: tuple[float, ...]) -> np.ndarray:
     """(frames, bands) to (candidates, bands). r = 0 is the maximum and r = 1 the mean. One sort serves every r."""
-    if candidates == (0,):
-        return levels.max(axis=0, keepdims=True)
     return (_weights(candidates, len(levels)) @ np.sort(levels.T).T).astype(np.float32)
 
 
@@ -35,4 +33,6 @@ class RankPooled:
         return self.of_waveform(audio.read(self.log_mel.rate))
 
     def of_waveform(self, samples: np.ndarray) -> np.ndarray:
+        if self.candidates == (0,):  # the maximum needs no sort, and only one logarithm for each band
+            return self.log_mel.decibels(self.log_mel.power(samples).max(axis=1))[None]
         return rank_pool(self.log_mel(samples), self.candidates)

@@ -72,7 +72,7 @@ def test_features_are_cached_until_the_file_is_replaced(tmp_path, context, monke
     soundfile.write(path, tone(16000), 16000)
     first = context.features(feature, [open_audio(path)])
     with monkeypatch.context() as patch:
-        patch.delattr(LogMel, "__call__")
+        patch.delattr(LogMel, "power")
         np.testing.assert_array_equal(context.features(feature, [open_audio(path)]), first)
     soundfile.write(tmp_path / "b.wav", tone(16000, 3000), 16000)
     (tmp_path / "b.wav").replace(path)
