@@ -18,7 +18,7 @@ from firstshot.common.dcase.ground_truth import Truth, write_truth
 from firstshot.common.dcase.run_record import RunRecord, UnitRecord
 from firstshot.common.dcase.score_files import UnitScores, official_files
 from firstshot.common.storage.files import write_text
-from firstshot.eval.weight_search import SHARES
+from firstshot.eval.weighing import SHARES
 
 EDITION = EDITIONS[2023]
 RESAMPLES = 1000

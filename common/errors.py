@@ -19,6 +19,10 @@ class DownloadError(InputError):
     """The server was reached, and the file did not arrive. A run must stop, and not go on without it."""
 
 
+class UnreachableError(InputError):
+    """The server cannot be reached at all."""
+
+
 class MissingLibraryError(InputError):
     """A system needs libraries that the core install lacks."""
 
@@ -39,6 +43,11 @@ def require_known(kind: str, names: Iterable[str], valid: Collection[str]) -> No
             nearest = get_close_matches(str(name).lower(), by_lower_case, n=1)
             hint = f" Did you mean '{by_lower_case[nearest[0]]}'?" if nearest else ""
             raise UsageError(f"Unknown {kind} '{name}'.{hint} Choose from: {', '.join(by_lower_case.values())}.")
+
+
+def printable(text: str) -> str:
+    """With control characters escaped, so that a name neither steers the terminal nor starts a new line."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 
 def listed(faults: Sequence[str]) -> str:

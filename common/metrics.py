@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from firstshot.common.errors import InputError
 
-MAX_FPR = 0.1
+MAX_FPR = 0.1  # of the challenge's pAUC
 EPSILON = float(np.finfo(np.float64).eps)
 
 
@@ -22,8 +22,7 @@ def auc(anomalous: ArrayLike, scores: ArrayLike) -> float:
     >>> auc([False, False, True, True], [0.1, 0.5, 0.5, 0.9])
     0.875
     """
-    false_rate, true_rate = roc(anomalous, scores)
-    return float(np.trapezoid(true_rate, false_rate))
+    return areas(*validate(anomalous, scores)).item()
 
 
 def partial_auc(anomalous: ArrayLike, scores: ArrayLike) -> float:
@@ -32,13 +31,27 @@ def partial_auc(anomalous: ArrayLike, scores: ArrayLike) -> float:
     >>> round(partial_auc([0, 0, 1, 1], [0.1, 0.6, 0.5, 0.9]), 3)
     0.737
     """
-    false_rate, true_rate = roc(anomalous, scores)
-    stop = int(np.searchsorted(false_rate, MAX_FPR, side="right"))
-    crossing = slice(stop - 1, stop + 1)
-    at_limit = np.interp(MAX_FPR, false_rate[crossing], true_rate[crossing])
-    area = np.trapezoid(np.append(true_rate[:stop], at_limit), np.append(false_rate[:stop], MAX_FPR))
-    chance = MAX_FPR**2 / 2
-    return float(0.5 * (1 + (area - chance) / (MAX_FPR - chance)))
+    return areas(*validate(anomalous, scores), max_fpr=MAX_FPR).item()
+
+
+def areas(
+    anomalous: np.ndarray, scores: np.ndarray, weights: np.ndarray | None = None, max_fpr: float = 1
+) -> np.ndarray:
+    """Standardised areas up to `max_fpr`, for validated input: one for each column of `scores`, or of `weights`.
+
+    >>> areas(np.array([False, True]), np.array([[1, 2, 3], [2, 2, 2]]))
+    array([1. , 0.5, 0. ])
+    """
+    false_rate, true_rate = _curves(anomalous, scores, weights)
+    end = 1 + np.searchsorted(false_rate.min(axis=1), max_fpr)  # past this point, no curve is still below the limit
+    false_rate, true_rate = false_rate[:end], true_rate[:end]
+    width, rise = np.diff(false_rate, axis=0), np.diff(true_rate, axis=0)
+    if max_fpr < 1:  # a step that crosses the limit counts in part
+        inside = np.clip(max_fpr - false_rate[:-1], 0, width)
+        width, rise = inside, rise * inside / np.maximum(width, EPSILON)
+    area = (width * (true_rate[:-1] + rise / 2)).sum(axis=0)
+    chance = max_fpr**2 / 2
+    return area if max_fpr == 1 else 0.5 * (1 + (area - chance) / (max_fpr - chance))
 
 
 def official_areas(anomalous: ArrayLike, target: ArrayLike, scores: ArrayLike) -> list[float]:
@@ -52,12 +65,12 @@ def official_areas(anomalous: ArrayLike, target: ArrayLike, scores: ArrayLike) -
     anomalous, scores = validate(anomalous, scores)
     target = _flags("target", target)
     _require_same_length(anomalous, "target", target)
-    areas = []
+    found = []
     for domain in (~target, target):
         if (domain & ~anomalous).any():
             members = domain | anomalous
-            areas.append(auc(anomalous[members], scores[members]))
-    return [*areas, partial_auc(anomalous, scores)]
+            found.append(auc(anomalous[members], scores[members]))
+    return [*found, partial_auc(anomalous, scores)]
 
 
 def roc(anomalous: ArrayLike, scores: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
@@ -66,12 +79,16 @@ def roc(anomalous: ArrayLike, scores: ArrayLike) -> tuple[np.ndarray, np.ndarray
     >>> roc([0, 1, 1], [0.5, 0.5, 0.9])
     (array([0., 0., 1.]), array([0. , 0.5, 1. ]))
     """
-    anomalous, scores = validate(anomalous, scores)
-    _, rank = np.unique(scores, return_inverse=True)
-    rank_from_top = rank.max() - rank
-    false_count = np.append(0, np.bincount(rank_from_top, ~anomalous).cumsum())
-    true_count = np.append(0, np.bincount(rank_from_top, anomalous).cumsum())
-    return false_count / false_count[-1], true_count / true_count[-1]
+    false_rate, true_rate = (rate.ravel() for rate in _curves(*validate(anomalous, scores)))
+    has_moved = np.diff(false_rate + true_rate, prepend=-1) > 0
+    return false_rate[has_moved], true_rate[has_moved]
+
+
+def corners_of(points: np.ndarray) -> np.ndarray:
+    """A line's (x, y) points, without repeats and without those inside a level or upright run."""
+    points = points[np.append(True, (points[1:] != points[:-1]).any(axis=1))]
+    is_in_run = ((points[:-2] == points[1:-1]) & (points[1:-1] == points[2:])).any(axis=1)
+    return points[np.concatenate([[True], ~is_in_run, [True]])]
 
 
 def precision_recall_f1(anomalous: ArrayLike, flagged: ArrayLike) -> tuple[float, float, float]:
@@ -113,6 +130,27 @@ def validate(anomalous: ArrayLike, scores: ArrayLike) -> tuple[np.ndarray, np.nd
         absent = "normal" if anomalous.all() else "anomalous"
         raise InputError(f"No clip is {absent}, so the area is undefined. Give both normal and anomalous clips.")
     return anomalous, scores
+
+
+def _curves(anomalous: np.ndarray, scores: np.ndarray, weights: np.ndarray | None = None) -> list[np.ndarray]:
+    """False- and true-positive rates, each as (points, columns). A clip counts as often as its weight says."""
+    scores = scores.reshape(len(scores), -1)
+    order = np.argsort(scores, axis=0)[::-1]
+    falling, labels = np.take_along_axis(scores, order, axis=0), anomalous[order]
+    counts = np.stack([_running_total(~labels), _running_total(labels)])
+    # Among equal scores the curve waits, and then moves for all of them at once.
+    counts[:, 1:-1] *= falling[:-1] != falling[1:]
+    counts = np.maximum.accumulate(counts, axis=1)
+    if weights is None:
+        return list(counts / counts[:, -1:])
+    # Weighting the corners alone saves time, and gives the same areas.
+    corners = corners_of(counts[:, :, 0].T.astype(int)).T
+    totals = [_running_total(weights[order[members]]) for members in (~labels, labels)]
+    return [total[own] / total[-1] for total, own in zip(totals, corners, strict=True)]
+
+
+def _running_total(values: np.ndarray) -> np.ndarray:
+    return np.vstack([np.zeros(values.shape[1]), values.cumsum(axis=0)])
 
 
 def _numbers(name: str, values: ArrayLike) -> np.ndarray:

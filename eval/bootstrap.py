@@ -1,16 +1,12 @@
-"""A stratified bootstrap over test clips, with all resamples of a unit computed at once."""
+"""A stratified bootstrap over test clips: its resamples, intervals and p values."""
 
 import zlib
-from collections.abc import Collection
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from firstshot.common.dcase.editions import Task
-from firstshot.eval.areas import limit_of, weighted_areas
-from firstshot.eval.trials import Trials
-
-DEFAULT_RESAMPLES = 1000
+DEFAULT_RESAMPLES = 1000  # a judgement: 25 then lie beyond each end of the interval
 CONFIDENCE = 0.95
 _ROUNDING = 1e-12
 _MOST_CELLS = 2**15  # of clips times resamples at a time, which keeps the arrays in the CPU's cache
@@ -38,38 +34,23 @@ def p_value(difference: float, resampled: np.ndarray) -> float:
     return min(1.0, float(2 * (beyond + 1) / (len(centred) + 1)))
 
 
-def resampled_areas(
-    trials: Trials, task: Task, names: Collection[str], unit: str, resamples: int
-) -> dict[str, np.ndarray]:
-    """Each named area in every resample. The draws depend on `unit` and the truth alone, so systems are paired."""
-    rng = np.random.default_rng(zlib.crc32(unit.encode(errors="replace")))
-    selections = {name: members for name, members in trials.selections(task) if name in names}
-    areas: dict[str, list[np.ndarray]] = {name: [] for name in selections}
-    step = max(1, _MOST_CELLS // len(trials.scores))
-    strata = 2 * trials.target + trials.anomalous
+def resample_weights(strata: np.ndarray, resamples: int, seed: str) -> Iterator[np.ndarray]:
+    """How often each clip is drawn, in batches of (clips, resamples)."""
+    rng = np.random.default_rng(zlib.crc32(seed.encode(errors="replace")))
+    step = max(1, _MOST_CELLS // len(strata))
     for start in range(0, resamples, step):
-        weights = _draw(strata, min(step, resamples - start), rng)
-        for name, members in selections.items():
-            found = weighted_areas(trials.anomalous[members], trials.scores[members], weights[members], limit_of(name))
-            areas[name].append(found)
-    return {name: np.concatenate(parts) for name, parts in areas.items()}
+        batch = min(step, resamples - start)
+        weights = np.empty((len(strata), batch))
+        for stratum in np.unique(strata):
+            members = strata == stratum
+            size = int(members.sum())
+            # Drawing one clip fewer (Rao and Wu) undoes the plain bootstrap's too small variance in small strata.
+            draws = max(size - 1, 1)
+            cells = rng.integers(size, size=(draws, batch)) * batch + np.arange(batch)  # so that one count serves all
+            weights[members] = np.bincount(cells.ravel(), minlength=size * batch).reshape(size, batch) * (size / draws)
+        yield weights
 
 
 def _centred(estimate: float, resampled: np.ndarray) -> np.ndarray:
     """Resampling pulls a harmonic mean down, so plain percentiles would sit too low."""
     return resampled + (estimate - np.median(resampled))
-
-
-def _draw(strata: np.ndarray, resamples: int, rng: np.random.Generator) -> np.ndarray:
-    """How often each clip is drawn, as (clips, resamples)."""
-    weights = np.empty((len(strata), resamples))
-    for stratum in np.unique(strata):
-        members = strata == stratum
-        size = int(members.sum())
-        # Drawing one clip fewer (Rao and Wu) undoes the plain bootstrap's too small variance in small strata.
-        draws = max(size - 1, 1)
-        drawn = rng.integers(size, size=(draws, resamples))
-        cells = drawn * resamples + np.arange(resamples)  # flat indices, so that one count serves all resamples
-        counts = np.bincount(cells.ravel(), minlength=size * resamples)
-        weights[members] = counts.reshape(size, resamples) * (size / draws)
-    return weights

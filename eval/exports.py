@@ -1,45 +1,76 @@
-"""Standings for programs and spreadsheets, as fractions: JSON, CSV, and the official evaluator's result files."""
+"""The result files: JSON, CSV and the official evaluator's as fractions, and how to tell them from a user's own."""
 
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import Any
 
 from firstshot.common import metrics
 from firstshot.common.dcase.clip_names import DOMAINS
 from firstshot.common.dcase.editions import Task
-from firstshot.eval.own_files import EVALUATOR_ENDING
-from firstshot.eval.scoring import Result, UnitResult
-from firstshot.eval.standings import Comparison, Standing
+from firstshot.common.storage.files import require_replaceable
+from firstshot.eval.ranking import Comparison, Standing
+from firstshot.eval.scoring import RANKED, RATES, UnitResult
 from firstshot.eval.table_formats import csv_text
 from firstshot.eval.tables import result_tables
-from firstshot.eval.trials import RANKED
+
+REPORT_FILE = "report.html"
+TABLE_FILE = "results.md"
+EVALUATOR_ENDING = "_result.csv"  # after a system's name
+NO_TABLE = "No table."  # starts the table file of a run that could not be scored
+
+# Patterns for the files that firstshot writes, in this version or an earlier one.
+_TITLE = rb"DCASE 20\d\d[^\n]*, in percent"
+_MARKDOWN = rb"## " + _TITLE + rb"[^\n]*\n\n\| System \| (?:Official score|Mean AUC) \|"
+# The reason is an error's message: one line, and then perhaps an indented list.
+_UNSCORED = re.escape(NO_TABLE).encode() + rb" [^\n]+(?:\n  [^\n]*)*\n?\Z"
+
+SIGNATURES = {
+    TABLE_FILE: _MARKDOWN + rb"|" + _UNSCORED,
+    "results.tex": rb"\\begin\{table\}\n\\centering\n\\caption\{" + _TITLE,
+    "results.csv": rb"system,year,official_score,low,high,mean_auc_source,",
+    "results.json": rb'(?:\[\s+)?\{\s+"system": [^\n]+\s+"path": [^\n]+\s+"year": \d+,\s+"official_score": ',
+    REPORT_FILE: (
+        rb"\s*<!doctype html>\n.*content=\"default-src 'none';[^\n]*\n<title>DCASE [\d/ ]*Task 2 (?:results|run)"
+    ),
+}
+# The official evaluator's files start as ours do, and end with a row of their own.
+_EVALUATOR_SIGNATURE = (
+    rb"[^\n]+\n(?:section|id),AUC \(.*"
+    rb"\n(?:(?:official score|mean AUC)(?: 95% bootstrap interval)?|not an official result),,[^\n]*\n\Z"
+)
 
 _MEASURES = {"auc": "AUC", "pauc": "pAUC", "precision": "precision", "recall": "recall", "f1": "F1 score"}
-_RATES = ("precision", "recall", "f1")
 _CSV_NAMES = ("auc_source", "auc_target", "pauc", "pauc_source", "pauc_target", "auc")
 
 
+def require_own_results(folder: Path, names: Iterable[str], option: str = "--out") -> None:
+    """Refuse a folder that cannot be written to, or in which one of the result files `names` is a user's own."""
+    for name in names:
+        require_replaceable(folder / name, SIGNATURES.get(name, _EVALUATOR_SIGNATURE), option)
+
+
 def as_json(row: Standing) -> dict[str, Any]:
-    result = row.result
+    result, (mean, deviation) = row.result, row.over_seeds
     return {
         "system": result.folder.name,
         "path": str(result.folder.path),
         "year": result.edition.year,
         "official_score": result.official_score,
         "interval": result.interval,
-        **{f"mean_{name}": _mean(result, name) for name in RANKED[result.edition.task] if result.values([name])},
-        "false_alarm_rate": result.false_alarm_rate,
+        **{f"mean_{name}": result.mean([name]) for name in RANKED[result.edition.task] if result.values([name])},
+        "false_alarm_rate": result.false_alarms("source"),
         "false_alarm_rate_target": result.false_alarms("target"),
         "split": result.folder.split,
         "test_set": row.clip_set,
         "comparison": _comparison_json(row.comparison),
         "leader": _comparison_json(row.to_leader),
         "swept": row.swept,
-        "seeds": {"count": row.spread.seeds, "mean": row.spread.mean, "standard_deviation": row.spread.deviation},
-        "hints": {hint.name.lower(): machines or result.machines for hint, machines in row.hints.items()},
-        "caveats": result.folder.record.caveats if result.folder.record else [],
+        "seeds": {"count": len(row.seeds), "mean": mean, "standard_deviation": deviation},
+        "hints": {hint.name.lower(): machines for hint, machines in row.hints.items()},
+        "caveats": result.folder.caveats,
         "generated": result.folder.generated,
         "partial": result.gap,
         "units": [{"machine": unit.machine, "section": unit.section, **unit.values} for unit in result.units],
@@ -57,16 +88,11 @@ def summary_csv(rows: Sequence[Standing]) -> str:
     return csv_text([lines[0], *(line.values() for line in lines)])
 
 
-class Export(NamedTuple):
-    suffix: str
-    text: Callable[[Sequence[Standing]], str]
-
-
-FORMATS = {
-    "markdown": Export("md", lambda rows: "\n".join(table.markdown() for table in result_tables(rows))),
-    "latex": Export("tex", lambda rows: "\n".join(table.latex() for table in result_tables(rows))),
-    "csv": Export("csv", summary_csv),
-    "json": Export("json", json_text),
+FORMATS: dict[str, tuple[str, Callable[[Sequence[Standing]], str]]] = {  # each with its file, and what writes its text
+    "markdown": (TABLE_FILE, lambda rows: "\n".join(table.markdown() for table in result_tables(rows))),
+    "latex": ("results.tex", lambda rows: "\n".join(table.latex() for table in result_tables(rows))),
+    "csv": ("results.csv", summary_csv),
+    "json": ("results.json", json_text),
 }
 
 
@@ -76,7 +102,7 @@ def result_names(systems: Sequence[str]) -> list[str]:
     >>> result_names(["A/one", "a_one"])[-3:]
     ['results.json', 'A_one_result.csv', 'a_one__result.csv']
     """
-    names = [f"results.{export.suffix}" for export in FORMATS.values()]
+    names = [name for name, _ in FORMATS.values()]
     taken: set[str] = set()
     for system in systems:
         stem = re.sub(r"[/\\:]", "_", system).lstrip("._")
@@ -89,7 +115,7 @@ def result_names(systems: Sequence[str]) -> list[str]:
 
 def result_files(rows: Sequence[Standing]) -> dict[str, str]:
     """The text of every export, by file name."""
-    texts = [*(export.text(rows) for export in FORMATS.values()), *map(evaluator_csv, rows)]
+    texts = [*(text(rows) for _, text in FORMATS.values()), *map(evaluator_csv, rows)]
     return dict(zip(result_names([row.name for row in rows]), texts, strict=True))
 
 
@@ -121,52 +147,36 @@ def _comparison_json(comparison: Comparison | None) -> dict[str, Any] | None:
 
 
 def _summary(row: Standing) -> dict[str, object]:
-    result, comparison, to_leader = row.result, row.comparison, row.to_leader
-    low, high = result.interval or (None, None)
-    difference_low, difference_high = (comparison.interval if comparison else None) or (None, None)
+    """The JSON object, flattened."""
+    facts = as_json(row)
+    comparison, leader, seeds = facts["comparison"] or {}, facts["leader"] or {}, facts["seeds"]
     return {
         "system": row.name,
-        "year": result.edition.year,
-        "official_score": result.official_score,
-        "low": low,
-        "high": high,
-        **{f"mean_{name}": _mean(result, name) if name in RANKED[result.edition.task] else None for name in _CSV_NAMES},
-        "false_alarm_rate": result.false_alarm_rate,
-        "against": comparison and comparison.against,
-        "difference": comparison and comparison.difference,
-        "difference_low": difference_low,
-        "difference_high": difference_high,
-        "p_value": comparison and comparison.p_value,
-        "seeds": row.spread.seeds,
-        "seed_mean": row.spread.mean,
-        "seed_deviation": row.spread.deviation,
+        **{key: facts[key] for key in ("year", "official_score")},
+        **dict(zip(("low", "high"), facts["interval"] or (None, None), strict=True)),
+        **{key: facts.get(key) for key in (*(f"mean_{name}" for name in _CSV_NAMES), "false_alarm_rate")},
+        **{key: comparison.get(key) for key in ("against", "difference")},
+        **dict(zip(("difference_low", "difference_high"), comparison.get("interval") or (None, None), strict=True)),
+        "p_value": comparison.get("p_value"),
+        **dict(zip(("seeds", "seed_mean", "seed_deviation"), seeds.values(), strict=True)),
         "note": _note(row),
-        "false_alarm_rate_target": result.false_alarms("target"),
-        "split": result.folder.split,
-        "test_set": row.clip_set,
-        "leader": to_leader and to_leader.against,
-        "leader_difference": to_leader and to_leader.difference,
-        "leader_p_value": to_leader and to_leader.p_value,
+        **{key: facts[key] for key in ("false_alarm_rate_target", "split", "test_set")},
+        "leader": leader.get("against"),
+        **{f"leader_{key}": leader.get(key) for key in ("difference", "p_value")},
         "swept": " ".join(f"{setting}={value}" for setting, value in row.swept.items()),
     }
 
 
-def _mean(result: Result, name: str) -> float | None:
-    return result.mean([name]) if result.values([name]) else None
-
-
 def _note(row: Standing) -> str:
-    folder = row.result.folder
-    coverage = "generated audio" if folder.generated else row.result.gap
-    caveats = folder.record.caveats if folder.record else []
-    return "; ".join([coverage, *caveats] if coverage else caveats)
+    coverage = "generated audio" if row.result.folder.generated else row.result.gap
+    return "; ".join(filter(None, [coverage, *row.result.folder.caveats]))
 
 
 def _unit_columns(task: Task) -> list[str]:
     if task is Task.IDS:
-        return [*RANKED[task], *_RATES]
+        return [*RANKED[task], *RATES]
     overall = ["auc"] if task is Task.HIDDEN_DOMAIN else []
-    return [*overall, *RANKED[task], *(f"{rate}_{domain}" for rate in _RATES for domain in DOMAINS)]
+    return [*overall, *RANKED[task], *(f"{rate}_{domain}" for rate in RATES for domain in DOMAINS)]
 
 
 def _heading(name: str) -> str:
@@ -177,7 +187,7 @@ def _heading(name: str) -> str:
 
 
 def _mean_rows(units: Sequence[UnitResult], task: Task, ending: str) -> list[Sequence[object]]:
-    names = [name for name in _unit_columns(task) if name in RANKED[task] or name.startswith(_RATES)]
+    names = [name for name in _unit_columns(task) if name in RANKED[task] or name.startswith(RATES)]
 
     def row(title: str, average: Callable[[list[float]], float], without: str | None = None) -> list[object]:
         values: dict[str, list[float]] = {measure: [] for measure in _MEASURES}

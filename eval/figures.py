@@ -1,16 +1,16 @@
-"""What the report draws for one unit, as shapes in a square of 100 by 100 whose y axis points down."""
+"""What the report shows of the clips: the worst ones, and shapes in a square of 100 by 100 with y pointing down."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from firstshot.common import metrics
-from firstshot.common.dcase.editions import Task
-from firstshot.eval.trials import Trials
+from firstshot.eval.scoring import Result, UnitResult
 
 BINS = 20
-WORST_CLIPS = 2  # of each kind, for each unit
+WORST_CLIPS = 2  # of each kind, for each unit of a system
+HARDEST_CLIPS = 10  # over all systems and units
 
 
 class Histogram(NamedTuple):
@@ -30,27 +30,37 @@ class Distribution(NamedTuple):
 
 class Mistake(NamedTuple):
     name: str
+    anomalous: bool
+    outranked: float  # the share of the other label's clips that are on the wrong side of it
     domain: str
     score: float
-    outranked: float  # the share of the other label's clips that are on the wrong side of it
 
 
-def roc_curves(trials: Trials, task: Task) -> dict[str, str]:
+class HardGroup(NamedTuple):
+    """The hardest clips of one section and domain."""
+
+    unit: UnitResult
+    domain: str
+    clips: list[Mistake]
+    typical: str | None  # the name of a normal clip that the systems rank in the middle
+
+
+def roc_curves(unit: UnitResult) -> dict[str, str]:
     """SVG points of each AUC's curve, by the AUC's name."""
     curves = {}
-    for name, members in trials.selections(task):
-        if name.startswith("auc") and trials.has_both_labels(members):
-            false_rate, true_rate = metrics.roc(trials.anomalous[members], trials.scores[members])
+    for name, members in unit.selections.items():
+        if name.startswith("auc") and unit.has_both_labels(members):
+            false_rate, true_rate = metrics.roc(unit.anomalous[members], unit.scores[members])
             curves[name] = _points(100 * false_rate, 100 - 100 * true_rate)
     return curves
 
 
-def distribution(trials: Trials, threshold: float | None) -> Distribution:
+def distribution(unit: UnitResult, threshold: float | None) -> Distribution:
     """Without a recorded `threshold`, the decisions show where it lay, if they follow one."""
     if threshold is None:
-        threshold = _implied_threshold(trials)
+        threshold = _implied_threshold(unit)
     # All is done on halves, so that the range of any finite scores is finite.
-    scores = trials.scores / 2
+    scores = unit.scores / 2
     low, high, is_clipped = _score_axis(scores, None if threshold is None else threshold / 2)
 
     def across(values: np.ndarray | float) -> np.ndarray:
@@ -58,30 +68,54 @@ def distribution(trials: Trials, threshold: float | None) -> Distribution:
 
     bins = np.minimum((across(scores) * BINS).astype(int), BINS - 1)
     histograms = [
-        _histogram(domain, bins[members], trials.anomalous[members]) for domain, members in trials.domains.items()
+        _histogram(domain, bins[members], unit.anomalous[members]) for domain, members in unit.domains.items()
     ]
     place = None if threshold is None else round(100 * float(across(threshold / 2)), 1)
     return Distribution(histograms, 2 * low, 2 * high, threshold, place, is_clipped)
 
 
-def outranked(trials: Trials) -> np.ndarray:
+def outranked(unit: UnitResult) -> np.ndarray:
     """For an anomaly, the share of normal clips that score higher; for a normal clip, of anomalies that score lower."""
-    shares = np.empty(len(trials.scores))
-    for members, sign in ((trials.anomalous, -1), (~trials.anomalous, 1)):
-        own, others = sign * trials.scores[members], np.sort(sign * trials.scores[~members])
+    shares = np.empty(len(unit.scores))
+    for members, sign in ((unit.anomalous, -1), (~unit.anomalous, 1)):
+        own, others = sign * unit.scores[members], np.sort(sign * unit.scores[~members])
         without_ties, with_ties = np.searchsorted(others, own, "left"), np.searchsorted(others, own, "right")
         shares[members] = (without_ties + with_ties) / (2 * len(others))
     return shares
 
 
-def mistakes(trials: Trials, anomalous: bool) -> Iterator[Mistake]:
+def mistakes(unit: UnitResult, anomalous: bool) -> Iterator[Mistake]:
     """The worst misses, or false alarms. Without decisions, the clips that are furthest out of order."""
-    shares = outranked(trials)
-    wrong = shares > 0 if trials.flagged is None else trials.flagged != trials.anomalous
-    candidates = np.flatnonzero(wrong & (trials.anomalous == anomalous))
-    order = np.argsort(trials.scores[candidates] * (1 if anomalous else -1), kind="stable")
+    shares = outranked(unit)
+    wrong = shares > 0 if unit.flagged is None else unit.flagged != unit.anomalous
+    candidates = np.flatnonzero(wrong & (unit.anomalous == anomalous))
+    order = np.argsort(unit.scores[candidates] * (1 if anomalous else -1), kind="stable")
     for index in candidates[order[:WORST_CLIPS]]:
-        yield Mistake(trials.names[index], trials.domain_of(index), float(trials.scores[index]), float(shares[index]))
+        yield _mistake(unit, index, shares)
+
+
+def hardest_clips(results: Sequence[Result]) -> list[HardGroup]:
+    """Those that the systems get most wrong together, starting with the group that holds the hardest."""
+    shares = {
+        units[0]: np.mean([outranked(unit) for unit in units], axis=0)
+        for units in zip(*(result.units for result in results), strict=True)
+    }
+    wrong = [(unit, int(index)) for unit, own in shares.items() for index in np.flatnonzero(own)]
+    wrong.sort(key=lambda clip: -shares[clip[0]][clip[1]])
+    chosen: dict[tuple[UnitResult, str], list[int]] = {}
+    for unit, index in wrong[:HARDEST_CLIPS]:
+        chosen.setdefault((unit, unit.domain_of(index)), []).append(index)
+    groups = []
+    for (unit, domain), indices in chosen.items():
+        normal = np.setdiff1d(np.flatnonzero(unit.domains[domain] & ~unit.anomalous), indices)
+        in_order = normal[np.argsort(shares[unit][normal], kind="stable")]
+        typical = unit.names[in_order[(len(in_order) - 1) // 2]] if len(in_order) else None
+        groups.append(HardGroup(unit, domain, [_mistake(unit, index, shares[unit]) for index in indices], typical))
+    return groups
+
+
+def _mistake(unit: UnitResult, index: int, shares: np.ndarray) -> Mistake:
+    return Mistake(unit.names[index], unit.anomalous[index], shares[index], unit.domain_of(index), unit.scores[index])
 
 
 def _score_axis(scores: np.ndarray, threshold: float | None) -> tuple[float, float, bool]:
@@ -108,20 +142,15 @@ def _histogram(domain: str, bins: np.ndarray, anomalous: np.ndarray) -> Histogra
     return Histogram(domain, outline(shares[0]), outline(shares[1]))
 
 
-def _implied_threshold(trials: Trials) -> float | None:
-    flagged = trials.flagged
+def _implied_threshold(unit: UnitResult) -> float | None:
+    flagged = unit.flagged
     if flagged is None or flagged.all() or not flagged.any():
         return None
-    below, above = trials.scores[~flagged].max(), trials.scores[flagged].min()
+    below, above = unit.scores[~flagged].max(), unit.scores[flagged].min()
     return float(below / 2 + above / 2) if below < above else None
 
 
 def _points(x: np.ndarray, y: np.ndarray) -> str:
     """Rounded to what a screen can show, and without the points inside straight runs."""
-    points = np.round(np.column_stack([x, y]) * 2) / 2
-    has_moved = np.append(True, np.diff(points, axis=0).any(axis=1))
-    points = points[has_moved]
-    before, middle, after = points[:-2], points[1:-1], points[2:]
-    is_in_run = ((before == middle) & (middle == after)).any(axis=1)
-    corners = points[np.concatenate([[True], ~is_in_run, [True]])]
+    corners = metrics.corners_of(np.round(np.column_stack([x, y]) * 2) / 2)
     return " ".join(f"{x:g},{y:g}" for x, y in corners.tolist())

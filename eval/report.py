@@ -1,9 +1,10 @@
-"""`report.html`: one file of HTML, inline SVG and embedded clips, with no script and nothing to fetch."""
+"""`report.html`, one file with no script and nothing to fetch, and the writing of all that `score --out` gives."""
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -12,23 +13,25 @@ from markupsafe import Markup
 
 from firstshot import __version__
 from firstshot.common.audio import clip_media
-from firstshot.common.dcase.editions import Task
+from firstshot.common.dcase.data_sources import find_machines
+from firstshot.common.dcase.editions import SPLITS, Task
+from firstshot.common.dcase.layout import test_files
 from firstshot.common.dcase.run_record import NOT_PRETRAINED, RunRecord
+from firstshot.common.dcase.score_files import ScoreFolder, score_folders
 from firstshot.common.errors import InputError
 from firstshot.common.state import State
 from firstshot.common.storage.cache import Cache, digest
 from firstshot.common.storage.code_identity import code_digest
-from firstshot.eval import figures, table_text, tables
-from firstshot.eval.hardest import hardest_clips
-from firstshot.eval.own_files import REPORT_FILE as REPORT_FILE
-from firstshot.eval.ranking import Ranking, rankings
+from firstshot.common.storage.files import locked, write_text
+from firstshot.eval import figures, tables
+from firstshot.eval.exports import REPORT_FILE, require_own_results, result_files, result_names
+from firstshot.eval.ranking import Ranking, Standing, distinct_names, rankings
 from firstshot.eval.scoring import Result
-from firstshot.eval.standings import Standing
 
 if TYPE_CHECKING:
     from firstshot.common.audio.reading import Audio
 
-ClipAudio = Mapping[tuple[str, str], "Audio"]  # by machine and clip name
+ClipAudio = Callable[[tuple[str, str]], "Audio"]  # from a machine and a clip's name; `KeyError` if it has none
 
 # A run rewrites the report after every system, and a system's plots are drawn only the first time.
 _plots: WeakKeyDictionary[Result, Markup] = WeakKeyDictionary()
@@ -57,10 +60,10 @@ def report_html(
 ) -> str:
     """`unscored` are systems without metrics, of which the report still gives the cost and the recipe.
 
-    With `audio`, the hardest clips can be seen and heard.
+    With `audio`, the hardest clips can be seen and played.
     """
     ranked = rankings(rows)
-    records = {row.label: record for each in ranked for row in each.rows if (record := row.result.folder.record)}
+    records = {row.label: record for each in ranked for row in each.rows if (record := row.result.record)}
     records |= {record.system: record for record in unscored}
     pretrained = {label: record for label, record in records.items() if NOT_PRETRAINED not in record.caveats} or records
     page = _environment().get_template("report.html")
@@ -72,11 +75,46 @@ def report_html(
         costs=pretrained,
         folded_costs={label: record for label, record in records.items() if label not in pretrained},
         recipe=_recipe(records),
-        foreign=[row.name for row in rows if row.result.folder.record is None],
+        foreign=[row.name for row in rows if row.result.record is None],
         notices=notices,
         media_of=partial(_media_of, audio) if audio else None,
         has_own_names=partial(_has_own_names, ranked),
     )
+
+
+def write_results(
+    paths: Sequence[Path], read: Callable[[Sequence[Path]], list[Standing]], out: Path, data: Path | None = None
+) -> list[Standing]:
+    """Write the standings that `read` makes of the score folders at or in `paths`. `data` holds their audio."""
+    require_own_results(out, [REPORT_FILE, *result_names([])])
+    # The lock comes before the reading, since `out` may be the folder of a run that is still writing its scores.
+    with locked(out):
+        folders = [folder for path in paths for folder in score_folders(path)]
+        require_own_results(out, result_names(distinct_names(folders)))
+        rows = read(folders)
+        audio = None if data is None else _audio_in(data, [row.result.folder for row in rows])
+        for name, text in (result_files(rows) | {REPORT_FILE: report_html(rows, audio=audio)}).items():
+            write_text(out / name, text)
+    return rows
+
+
+def _audio_in(data: Path, folders: Sequence[ScoreFolder]) -> ClipAudio:
+    """`data` is whatever `run --data` takes. A clip is opened only when the report shows it."""
+    from firstshot.common.audio.reading import open_audio  # the audio libraries are slow to import
+
+    files: dict[tuple[str, str], Path] = {}
+    errors = []
+    sets = {(split, each.edition.year) for each in folders for split in SPLITS if each.split in (split, None)}
+    for split, year in sorted(sets):
+        try:
+            for machine, folder in find_machines(data, split, year, ()).items():
+                files |= {(machine, f"{path.stem}.wav"): path for path in test_files(folder)}
+        except InputError as error:  # it may still hold the other split
+            errors.append(error)
+    if not any((unit.machine, clip.name) in files for each in folders for unit in each.units for clip in unit.scores):
+        raise errors[0] if errors else InputError(f"{data} holds none of the scored clips. Check --data.")
+    channel = next((folder.record.channel for folder in folders if folder.record), 0)
+    return lambda clip: open_audio(files[clip], channel)
 
 
 @cache
@@ -93,14 +131,12 @@ def _environment() -> Environment:
         figures=figures,
         clip_media=clip_media,
         tables=tables,
-        text=table_text,
         Task=Task,
         axis_of=_axis,
         plots_of=_plots_of,
-        hardest_clips=hardest_clips,
     )
     environment.filters.update(
-        percent=table_text.percent, span=table_text.span, shade=_shade, duration=_duration, setting=_setting
+        percent=tables.percent, span=tables.span, shade=_shade, duration=_duration, setting=_setting
     )
     return environment
 
@@ -115,7 +151,7 @@ def _title(ranked: Sequence[Ranking]) -> str:
 
 def _plots_of(result: Result) -> Markup:
     if result not in _plots:
-        recorded = result.folder.record.units if result.folder.record else {}
+        recorded = result.record.units if result.record else {}
         thresholds = {name: unit.threshold for name, unit in recorded.items() if math.isfinite(unit.threshold)}
         _plots[result] = Markup(_environment().get_template("plots.html").render(result=result, thresholds=thresholds))
     return _plots[result]
@@ -124,7 +160,7 @@ def _plots_of(result: Result) -> Markup:
 def _media_of(audio: ClipAudio, machine: str, name: str) -> clip_media.ClipMedia | None:
     """Cached, since a run rewrites the report after every system."""
     try:
-        clip = audio[machine, name]
+        clip = audio((machine, name))
         key = digest(code_digest(clip_media.__name__), clip.fingerprint)
         state = Cache().fetch("media", key, lambda: State(notes=clip_media.media_of(clip)._asdict()))
     except (KeyError, InputError, OSError):  # one such clip must not cost the whole report
@@ -179,7 +215,7 @@ def _shade(score: float) -> str:
 
 def _duration(seconds: float | None) -> str:
     if seconds is None:
-        return table_text.NOTHING
+        return tables.NOTHING
     if seconds < 100:
         return f"{seconds:.1f} s"
     if seconds < 6000:

@@ -1,32 +1,125 @@
-"""A score folder's result by the metric of its year."""
+"""A score folder's result by the metric of its year, with its bootstrap interval."""
 
-from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from firstshot.common import metrics
+from firstshot.common.dcase.clip_names import DOMAINS
 from firstshot.common.dcase.editions import Edition, Task
+from firstshot.common.dcase.ground_truth import anonymous_names, truth_of
+from firstshot.common.dcase.run_record import RunRecord
 from firstshot.common.dcase.score_files import ScoreFolder, UnitScores
 from firstshot.common.errors import InputError
-from firstshot.eval.bootstrap import DEFAULT_RESAMPLES, Interval, interval_of, resampled_areas
-from firstshot.eval.trials import RANKED, Trials
+from firstshot.eval.bootstrap import DEFAULT_RESAMPLES, Interval, interval_of, resample_weights
 
-CLIPS_PER_SECTION = 200  # since 2022
+# The areas that the challenge reports for each form of the task.
+RANKED = {
+    Task.IDS: ("auc", "pauc"),
+    Task.KNOWN_DOMAIN: ("auc_source", "auc_target", "pauc_source", "pauc_target"),
+    Task.HIDDEN_DOMAIN: ("auc_source", "auc_target", "pauc"),
+}
+SCORED = RANKED | {Task.IDS: ("auc",)}  # those that enter the ranking score
+RATES = ("precision", "recall", "f1")
 _FALSE_ALARMS = {"source": "false_alarm_rate", "target": "false_alarm_rate_target"}  # keys of a unit's values
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class UnitResult:
-    machine: str
-    section: str
-    values: dict[str, float]  # fractions
-    trials: Trials
+    """One unit's test clips, in the order of their official names, so that two systems' arrays line up."""
+
+    task: Task
+    anomalous: np.ndarray
+    target: np.ndarray
+    scores: np.ndarray
+    flagged: np.ndarray | None = None
+    names: Sequence[str] = ()
+    official_names: tuple[str, ...] = ()  # the same whether a file lists evaluation clips with or without labels
+    machine: str = ""
+    section: str = ""
+    name: str = ""  # such as fan_section_00
+
+    @classmethod
+    def of(cls, unit: UnitScores, edition: Edition, ground_truth: Path | None) -> Self:
+        truth = truth_of(unit.scores, edition, unit.machine, unit.section, ground_truth, unit.origin)
+        anonymous = anonymous_names(unit.scores, edition, unit.machine, unit.section, ground_truth, unit.origin)
+        official_name = {clip: anonymous.get(clip, clip).stem for clip in unit.scores}
+        clips = sorted(unit.scores, key=official_name.__getitem__)
+        result = cls(
+            task=edition.task,
+            anomalous=np.array([truth[clip].anomalous for clip in clips]),
+            target=np.array([truth[clip].target for clip in clips]),
+            scores=np.array([unit.scores[clip] for clip in clips]),
+            flagged=None if unit.decisions is None else np.array([unit.decisions[clip] for clip in clips]),
+            names=[clip.name for clip in clips],
+            official_names=tuple(official_name[clip] for clip in clips),
+            machine=unit.machine,
+            section=unit.section,
+            name=edition.unit_name(unit.machine, unit.section),
+        )
+        for name, members in result.selections.items():
+            if name in RANKED[edition.task] and not result.has_both_labels(members):
+                absent = "normal" if result.anomalous[members].any() else "anomalous"
+                raise InputError(
+                    f"{unit.origin}: {name} is undefined, since no {absent} clip enters it. Score all test clips."
+                )
+        return result
+
+    @property
+    def domains(self) -> dict[str, np.ndarray]:
+        """The clips of each domain that has any."""
+        return {name: mask for name, mask in zip(DOMAINS, (~self.target, self.target), strict=True) if mask.any()}
+
+    def domain_of(self, index: int) -> str:
+        return "target" if self.target[index] else "source"
+
+    def has_both_labels(self, members: np.ndarray) -> bool:
+        return bool(self.anomalous[members].any() and not self.anomalous[members].all())
+
+    @cached_property
+    def selections(self) -> dict[str, np.ndarray]:
+        """For each area, a mask of the clips that enter it."""
+        every_clip = np.ones_like(self.anomalous)
+        masks = {} if self.task is Task.KNOWN_DOMAIN else {"auc": every_clip, "pauc": every_clip}
+        if self.task is not Task.IDS:
+            for domain, members in self.domains.items():
+                # Since 2022, a domain's normal clips face the anomalies of both domains.
+                masks[f"auc_{domain}"] = members | self.anomalous if self.task is Task.HIDDEN_DOMAIN else members
+                masks[f"pauc_{domain}"] = members
+        return masks
+
+    @cached_property
+    def values(self) -> dict[str, float]:
+        """Each area that is defined, and with decisions each domain's rates, as fractions."""
+        defined = [name for name, members in self.selections.items() if self.has_both_labels(members)]
+        values = {name: self._area(name, self.scores).item() for name in defined}
+        if self.flagged is not None:
+            for domain, members in self.domains.items():
+                suffix = "" if self.task is Task.IDS else f"_{domain}"
+                rates = metrics.precision_recall_f1(self.anomalous[members], self.flagged[members])
+                values |= {name + suffix: rate for name, rate in zip(RATES, rates, strict=True)}
+                if (normal := members & ~self.anomalous).any():
+                    values[_FALSE_ALARMS[domain]] = float(self.flagged[normal].mean())
+        return values
+
+    def scored_areas(self, scores: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+        """The areas that enter the ranking score, as (areas, columns of `scores` or of `weights`)."""
+        return np.array([self._area(name, scores, weights) for name in self.selections if name in SCORED[self.task]])
+
+    def resampled_areas(self, resamples: int) -> np.ndarray:
+        """The draws depend on the unit's name and truth alone, so that systems are paired."""
+        batches = resample_weights(2 * self.target + self.anomalous, resamples, seed=self.name)
+        return np.hstack([self.scored_areas(self.scores, weights) for weights in batches])
+
+    def _area(self, name: str, scores: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+        clips, max_fpr = self.selections[name], metrics.MAX_FPR if name.startswith("pauc") else 1
+        return metrics.areas(self.anomalous[clips], scores[clips], None if weights is None else weights[clips], max_fpr)
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +133,10 @@ class Result:
         return self.folder.edition
 
     @property
+    def record(self) -> RunRecord | None:
+        return self.folder.record
+
+    @property
     def machines(self) -> list[str]:
         return list(dict.fromkeys(unit.machine for unit in self.units))
 
@@ -50,12 +147,7 @@ class Result:
 
     def ranking_score(self, machine: str | None = None) -> float:
         """The official score, or 2020's mean AUC."""
-        return self.mean(self.ranked_names, machine)
-
-    @property
-    def ranked_names(self) -> Sequence[str]:
-        """The areas that enter the ranking score."""
-        return ["auc"] if self.edition.task is Task.IDS else RANKED[self.edition.task]
+        return self.mean(SCORED[self.edition.task], machine)
 
     def mean(self, names: Sequence[str], machine: str | None = None) -> float:
         """Harmonic over all units; for 2020, arithmetic over each machine's ids and then over the machines."""
@@ -72,9 +164,7 @@ class Result:
         """The ranking score in each resample. Results for the same clips share their resamples."""
         areas: dict[str, list[np.ndarray]] = {}
         for unit in self.units:
-            name = self.edition.unit_name(unit.machine, unit.section)
-            found = resampled_areas(unit.trials, self.edition.task, self.ranked_names, name, self.resamples)
-            areas.setdefault(unit.machine, []).extend(found.values())
+            areas.setdefault(unit.machine, []).extend(unit.resampled_areas(self.resamples))
         return average(self.edition.task, list(areas.values()))
 
     @cached_property
@@ -87,32 +177,25 @@ class Result:
         rates = self.values([_FALSE_ALARMS[domain]], machine)
         return fmean(rates) if rates else None
 
-    @property
-    def false_alarm_rate(self) -> float | None:
-        return self.false_alarms("source")
-
     @cached_property
     def clip_names(self) -> Hashable:
-        return self.edition.task, tuple((unit.machine, unit.trials.official_names) for unit in self.units)
+        return self.edition.task, tuple((unit.machine, unit.official_names) for unit in self.units)
 
     def has_clips_of(self, other: "Result") -> bool:
         """Whether both are for the same test set, as far as names, ground truth and records show."""
-        own, others = self.folder.record, other.folder.record
-        if own and others and own.has_other_data(others):
-            return False
-        return self.clip_names == other.clip_names
+        return self.clip_names == other.clip_names and not self.folder.has_other_data(other.folder)
 
     @cached_property
     def gap(self) -> str | None:
         """Why these figures are not for an official set, if they are not."""
         if any(name not in unit.values for name in RANKED[self.edition.task] for unit in self.units):
             return "a machine has test clips of one domain only"
-        return coverage_gap(self.folder)
+        return self.folder.gap()
 
 
 def evaluate(folder: ScoreFolder, ground_truth: Path | None = None, resamples: int = DEFAULT_RESAMPLES) -> Result:
     """Clips with labels in their names need no `ground_truth`. The bootstrap runs when it is first asked for."""
-    return Result(folder, [_evaluate_unit(unit, folder.edition, ground_truth) for unit in folder.units], resamples)
+    return Result(folder, [UnitResult.of(unit, folder.edition, ground_truth) for unit in folder.units], resamples)
 
 
 def average(task: Task, by_machine: Sequence[ArrayLike]) -> np.ndarray:
@@ -125,45 +208,3 @@ def average(task: Task, by_machine: Sequence[ArrayLike]) -> np.ndarray:
         return np.mean([np.mean(np.asarray(areas), axis=0) for areas in by_machine], axis=0)
     floored = np.maximum(np.concatenate(by_machine), metrics.EPSILON)
     return 1 / np.mean(1 / floored, axis=0)
-
-
-def coverage_gap(folder: ScoreFolder, only_eval: bool = False) -> str | None:
-    """How the folder's machines and clip counts differ from an official set of its year, if they do."""
-    edition = folder.edition
-    sections = Counter(unit.machine for unit in folder.units)
-    sets = [edition.eval_machines] if only_eval else [edition.dev_machines, edition.eval_machines]
-    official = max(sets, key=lambda machines: len(sections.keys() & machines))
-    known = sections.keys() & official
-    if len(known) < len(official) or len(sections) > len(known):
-        others = f", and {len(sections) - len(known)} from outside it" if len(sections) > len(known) else ""
-        return f"it has {len(known)} of the {len(official)} machines in the {edition.year} set{others}"
-    if min(sections.values()) < edition.sections_per_machine:
-        return f"a machine lacks some of its {'ids' if edition.task is Task.IDS else 'sections'}"
-    for unit in folder.units:
-        if edition.task is Task.HIDDEN_DOMAIN and len(unit.scores) != CLIPS_PER_SECTION:
-            return f"{unit.machine} has {len(unit.scores)} clips, not {CLIPS_PER_SECTION}"
-    return None
-
-
-def _evaluate_unit(unit: UnitScores, edition: Edition, ground_truth: Path | None) -> UnitResult:
-    trials = Trials.of(unit, edition, ground_truth)
-    anomalous, flagged = trials.anomalous, trials.flagged
-    values = {}
-    for name, members in trials.selections(edition.task):
-        if trials.has_both_labels(members):
-            area = metrics.partial_auc if name.startswith("pauc") else metrics.auc
-            values[name] = area(anomalous[members], trials.scores[members])
-        elif name in RANKED[edition.task]:
-            absent = "normal" if anomalous[members].any() else "anomalous"
-            raise InputError(
-                f"{unit.origin}: {name} is undefined, since no {absent} clip enters it. Score all test clips."
-            )
-
-    if flagged is not None:
-        for domain, members in trials.domains.items():
-            suffix = "" if edition.task is Task.IDS else f"_{domain}"
-            rates = metrics.precision_recall_f1(anomalous[members], flagged[members])
-            values |= {name + suffix: rate for name, rate in zip(("precision", "recall", "f1"), rates, strict=True)}
-            if (normal := members & ~anomalous).any():
-                values[_FALSE_ALARMS[domain]] = float(flagged[normal].mean())
-    return UnitResult(unit.machine, unit.section, values, trials)

@@ -4,15 +4,35 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from firstshot.common.dcase.editions import Task
-from firstshot.eval import table_text as text
-from firstshot.eval.ranking import GENERATED_CAVEAT, SWEEP_CAVEAT, TINY_CAVEAT, Ranking, rankings
-from firstshot.eval.standings import Comparison, Standing
+from firstshot.eval.bootstrap import CONFIDENCE, Interval
+from firstshot.eval.ranking import GENERATED_CAVEAT, SWEEP_CAVEAT, TINY_CAVEAT, Comparison, Ranking, Standing, rankings
+from firstshot.eval.scoring import RANKED, RATES, Result
 from firstshot.eval.table_formats import Table
-from firstshot.eval.table_text import HEADINGS, INTERVAL, NOTHING, mean, percent, span
-from firstshot.eval.trials import RANKED
 
+NOTHING = "-"
+INTERVAL = f"{CONFIDENCE:.0%} interval"
+HEADINGS = {name: name.replace("auc", "AUC").replace("_", " ") for names in RANKED.values() for name in names}
+
+_PAUC = "the AUC up to 10% false alarms, scaled so that chance gives 50"
+AREA_NOTES = {
+    Task.IDS: f"AUC: the share of (normal, anomalous) pairs of one id in the right order. pAUC: {_PAUC}.",
+    Task.KNOWN_DOMAIN: f"A domain's AUC: its normal clips against its own anomalies. pAUC: {_PAUC}.",
+    Task.HIDDEN_DOMAIN: (
+        f"A domain's AUC: its normal clips against the anomalies of both domains. pAUC: over all clips, {_PAUC}."
+    ),
+}
+SCORE_NOTES = {
+    Task.IDS: "Mean AUC: over each machine's ids, and then over the machines.",
+    Task.KNOWN_DOMAIN: "Official score: the harmonic mean of every section's AUC and pAUC in each domain.",
+    Task.HIDDEN_DOMAIN: "Official score: the harmonic mean of every section's source AUC, target AUC and pAUC.",
+}
+SHORT_SCORE_NOTES = {  # for one line of a terminal
+    Task.IDS: SCORE_NOTES[Task.IDS],
+    Task.KNOWN_DOMAIN: "Score: the harmonic mean of AUC and pAUC within each domain.",
+    Task.HIDDEN_DOMAIN: "Score: the harmonic mean of pAUC and each domain's AUC against all anomalies.",
+}
+FALSE_ALARM_NOTE = "False alarms: the share of normal test clips that were flagged."
 LEADER_ROWS, BASELINE_ROWS = 5, 2  # of the short table; the first counts both kinds
-_RATES = {"precision": "Precision", "recall": "Recall", "f1": "F1"}
 _PAIRED_NOTE = (
     "An interval that spans zero leaves the order open. p is two-sided, and not corrected for the number of rows."
 )
@@ -39,14 +59,19 @@ def leaders_table(rows: Sequence[Standing]) -> Table:
     baselines = [row for row in ranking.rows if row.is_baseline][:BASELINE_ROWS]
     leaders = [row for row in ranking.rows if not row.is_baseline][: LEADER_ROWS - len(baselines)]
     shown = sorted([*leaders, *baselines], key=lambda row: -row.result.ranking_score())
+    notes = _short_notes(replace(ranking, rows=shown), total=len(rows))
+    return short_table({row.label: row for row in shown}, ranking, notes)
+
+
+def short_table(rows: Mapping[str, Standing], ranking: Ranking, notes: Sequence[str]) -> Table:
+    """Each row's score, interval and false alarms, for a narrow page."""
     lines = []
-    for row in shown:
+    for label, row in rows.items():
         cells = _score_cells(row, ranking)
         if row.result.false_alarms("source") is not None:
             heading = "False alarms" if ranking.task is Task.IDS else "False alarms source/target"
-            cells[heading] = " / ".join(text.false_alarms(row.result).values())
-        lines.append({"System": row.label} | cells)
-    notes = _short_notes(replace(ranking, rows=shown), total=len(rows))
+            cells[heading] = " / ".join(false_alarms(row.result).values())
+        lines.append({"System": label} | cells)
     return replace(_table(ranking.subject, lines, notes), keeps_together=True)
 
 
@@ -67,9 +92,9 @@ def ranking_table(ranking: Ranking) -> Table:
         line = {"System": row.label} | _score_cells(row, ranking)
         gain = row.comparison.difference if row.comparison and not row.comparison.chosen else None
         line["Over baseline"] = percent(gain, "+")
-        line |= {HEADINGS[name]: mean(row.result, name) for name in text.parts_of(ranking.task)}
-        line |= text.false_alarms(row.result)
-        record = row.result.folder.record
+        line |= {HEADINGS[name]: mean(row.result, name) for name in parts_of(ranking.task)}
+        line |= false_alarms(row.result)
+        record = row.result.record
         if record and (figure := ranking.published.get(record.system)):
             line["Published"] = str(figure.score)
             sources.add(figure.source)
@@ -78,10 +103,10 @@ def ranking_table(ranking: Ranking) -> Table:
     explanations = {
         INTERVAL: f"{INTERVAL}: from {ranking.rows[0].result.resamples:,} resamples of the test clips.",
         "Over baseline": "Over baseline: points above the better autoencoder.",
-        "False alarms": text.FALSE_ALARM_NOTE,
+        "False alarms": FALSE_ALARM_NOTE,
         "Published": f"Published: by {', '.join(sorted(sources))}, on the full official data; not measured here.",
     }
-    notes = [*ranking.caveats(), *(f"Hint: {hint}" for hint in ranking.hints()), *text.metric_notes(ranking.task)]
+    notes = [*ranking.caveats(), *(f"Hint: {hint}" for hint in ranking.hints()), *metric_notes(ranking.task)]
     notes += [note for start, note in explanations.items() if any(each.startswith(start) for each in table.headings)]
     return replace(table, notes=notes)
 
@@ -94,7 +119,7 @@ def sweep_table(ranking: Ranking) -> Table:
         {"Variant": row.label} | {key: row.swept.get(key, NOTHING) for key in settings} | _score_cells(row, ranking)
         for row in variants
     ]
-    return _table(f"Sweep: {ranking.subject}", lines, [f"{SWEEP_CAVEAT}.", text.SHORT_SCORE_NOTES[ranking.task]])
+    return _table(f"Sweep: {ranking.subject}", lines, [f"{SWEEP_CAVEAT}.", SHORT_SCORE_NOTES[ranking.task]])
 
 
 def comparison_tables(ranking: Ranking) -> list[Table]:
@@ -114,14 +139,14 @@ def machine_table(ranking: Ranking) -> Table:
         [row.label, *(percent(row.result.ranking_score(each)) for each in ranking.machines)] for row in ranking.rows
     ]
     title = f"{ranking.score_name} by machine: {ranking.subject}"
-    return Table(title, ["System", *ranking.machines], rows, text.metric_notes(ranking.task))
+    return Table(title, ["System", *ranking.machines], rows, metric_notes(ranking.task))
 
 
 def areas_table(row: Standing, ranking: Ranking) -> Table:
     names = RANKED[ranking.task]
     rows = [[machine, *(mean(row.result, name, machine) for name in names)] for machine in row.result.machines]
     headings = ["Machine", *(HEADINGS[name] for name in names)]
-    return Table(f"{row.label} by machine: {ranking.subject}", headings, rows, [text.AREA_NOTES[ranking.task]])
+    return Table(f"{row.label} by machine: {ranking.subject}", headings, rows, [AREA_NOTES[ranking.task]])
 
 
 def rates_table(row: Standing, ranking: Ranking) -> Table:
@@ -130,22 +155,53 @@ def rates_table(row: Standing, ranking: Ranking) -> Table:
     for machine in row.result.machines:
         if row.result.values([f"f1{ending}" for ending in endings], machine):
             rates = {
-                heading + ending.replace("_", " "): mean(row.result, name + ending, machine)
-                for name, heading in _RATES.items()
+                (name + ending).replace("_", " ").capitalize(): mean(row.result, name + ending, machine)
+                for name in RATES
                 for ending in endings
             }
-            lines.append({"Machine": machine} | rates | text.false_alarms(row.result, machine))
-    return _table(f"Decisions of {row.label}: {ranking.subject}", lines, [text.FALSE_ALARM_NOTE])
+            lines.append({"Machine": machine} | rates | false_alarms(row.result, machine))
+    return _table(f"Decisions of {row.label}: {ranking.subject}", lines, [FALSE_ALARM_NOTE])
 
 
 def seed_table(ranking: Ranking) -> Table:
-    most = max(row.spread.seeds for row in ranking.rows)
-    ordered = sorted(ranking.rows, key=lambda row: -row.spread.mean) if most > 1 else []
-    rows = [
-        [row.label, percent(row.spread.mean), percent(row.spread.deviation), str(row.spread.seeds)] for row in ordered
-    ]
+    most = max(len(row.seeds) for row in ranking.rows)
+    ordered = sorted(ranking.rows, key=lambda row: -row.over_seeds[0]) if most > 1 else []
+    rows = [[row.label, *map(percent, row.over_seeds), str(len(row.seeds))] for row in ordered]
     title = f"{ranking.score_name} over {most} seeds: {ranking.subject}"
-    return Table(title, ["System", "Mean", "Standard deviation", "Seeds"], rows, text.metric_notes(ranking.task))
+    return Table(title, ["System", "Mean", "Standard deviation", "Seeds"], rows, metric_notes(ranking.task))
+
+
+def metric_notes(task: Task) -> list[str]:
+    return [SCORE_NOTES[task], AREA_NOTES[task]]
+
+
+def parts_of(task: Task) -> Sequence[str]:
+    """The means to show beside the ranking score."""
+    return ["pauc"] if task is Task.IDS else RANKED[task]
+
+
+def false_alarms(result: Result, machine: str | None = None) -> dict[str, str]:
+    """The cells for each domain, by heading."""
+    source = percent(result.false_alarms("source", machine))
+    if result.edition.task is Task.IDS:
+        return {"False alarms": source}
+    return {"False alarms source": source, "False alarms target": percent(result.false_alarms("target", machine))}
+
+
+def mean(result: Result, name: str, machine: str | None = None) -> str:
+    return percent(result.mean([name], machine) if result.values([name], machine) else None)
+
+
+def percent(fraction: float | None, sign: str = "") -> str:
+    """
+    >>> percent(0.6105), percent(0.02, "+"), percent(None)
+    ('61.1', '+2.0', '-')
+    """
+    return NOTHING if fraction is None else f"{100 * fraction:{sign}.1f}"
+
+
+def span(interval: Interval | None, sign: str = "") -> str:
+    return NOTHING if interval is None else " to ".join(percent(end, sign) for end in interval)
 
 
 def _score_cells(row: Standing, ranking: Ranking) -> dict[str, str]:
@@ -166,7 +222,7 @@ def _comparison_table(compared: Iterable[tuple[Standing, Comparison]], other: st
 
 
 def _short_notes(shown: Ranking, total: int) -> list[str]:
-    records = [record for row in shown.rows if (record := row.result.folder.record)]
+    records = [record for row in shown.rows if (record := row.result.record)]
     sentences = []
     if shown.is_generated:
         sentences.append(GENERATED_CAVEAT)
@@ -179,7 +235,7 @@ def _short_notes(shown: Ranking, total: int) -> list[str]:
     if total > len(shown.rows):
         sentences.append(f"The report has all {total}")
     remarks = [" ".join(f"{sentence}." for sentence in sentences)] if sentences else []
-    return [text.SHORT_SCORE_NOTES[shown.task], *remarks]
+    return [SHORT_SCORE_NOTES[shown.task], *remarks]
 
 
 def _table(title: str, lines: Sequence[Mapping[str, str]], notes: Sequence[str] = ()) -> Table:

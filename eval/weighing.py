@@ -1,8 +1,11 @@
 """Choosing an ensemble's weights on a development run, and saying how much of the gain to believe."""
 
+import math
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from itertools import combinations_with_replacement, permutations
 from pathlib import Path
 
 import numpy as np
@@ -11,15 +14,18 @@ import yaml
 from firstshot.common.backends.calibration import Calibration
 from firstshot.common.dcase.run_record import RECORD_NAME, RunRecord, read_record
 from firstshot.common.dcase.score_files import read_folder
-from firstshot.common.errors import InputError, UsageError, require_known
+from firstshot.common.errors import InputError, UsageError, printable, require_known
 from firstshot.common.storage.files import visible
-from firstshot.eval.ranking import Ranking, rankings
-from firstshot.eval.scoring import Result, evaluate
-from firstshot.eval.standings import standings
-from firstshot.eval.table_text import percent
-from firstshot.eval.weight_search import SHARES, WeightSearch
+from firstshot.eval.ranking import Ranking, rankings, standings
+from firstshot.eval.scoring import Result, UnitResult, average, evaluate
+from firstshot.eval.tables import percent
 
 MAX_MEMBERS = 50
+SHARES = 10  # weights are tenths, on the judgement that finer ones only fit the test clips' noise
+MAX_GRID = 3003  # candidates that are all tried, which covers six members
+_BATCH = 256  # of candidates, to bound the memory
+
+Candidate = tuple[int, ...]  # each member's shares
 
 
 @dataclass(frozen=True)
@@ -39,7 +45,8 @@ class Weighing:
         content = yaml.safe_dump(
             {"ensembles": {name: ensemble}}, sort_keys=False, default_flow_style=None, width=sys.maxsize
         )
-        return "".join(f"# {_on_one_line(line)}".rstrip() + "\n" for line in self._findings()) + content
+        # A name from a record must not end its comment.
+        return "".join(f"# {printable(line)}".rstrip() + "\n" for line in self._findings()) + content
 
     def _findings(self) -> list[str]:
         best = self.members.rows[0]
@@ -74,7 +81,10 @@ def weigh(run: Path, systems: Sequence[str] = (), ground_truth: Path | None = No
     if other := next((row for row in rows if row.clip_set != rows[0].clip_set), None):
         raise InputError(f"{names[0]} and {other.name} in {run} are for different clips. Leave one out with --systems.")
 
-    by_member = [_standardised(result, records[name]) for name, result in zip(names, results, strict=True)]
+    by_member = [
+        [_standardised(unit, records[name], run / name) for unit in result.units]
+        for name, result in zip(names, results, strict=True)
+    ]
     search = WeightSearch(first, [np.array(unit) for unit in zip(*by_member, strict=True)])
     machines = first.machines
     best = search.best(machines)
@@ -85,15 +95,76 @@ def weigh(run: Path, systems: Sequence[str] = (), ground_truth: Path | None = No
         }
         left_out = search.score(chosen_on_others)
     scale = 1 if best == search.equal else SHARES
-    edition = first.edition
     return Weighing(
         weights={name: share / scale for name, share in zip(names, best, strict=True) if share},
-        tuned_on=[f"{edition.year}/{edition.unit_name(unit.machine, unit.section)}" for unit in first.units],
+        tuned_on=[f"{first.edition.year}/{unit.name}" for unit in first.units],
         equal=search.score(dict.fromkeys(machines, search.equal)),
         tuned=search.score(dict.fromkeys(machines, best)),
         left_out=left_out,
         members=rankings(rows)[0],
     )
+
+
+class WeightSearch:
+    """`standardised` has, for each unit of `result`, the members' scores as (members, clips)."""
+
+    def __init__(self, result: Result, standardised: Sequence[np.ndarray]) -> None:
+        self._result, self._standardised = result, standardised
+        self._members = len(standardised[0])
+        self._areas: dict[Candidate, dict[str, np.ndarray]] = {}  # by machine
+        self.equal: Candidate = (1,) * self._members
+
+    def best(self, machines: Collection[str]) -> Candidate:
+        """For these machines. From the best start, shares move from one member to another while that helps."""
+        best = self._best_of(self._starts(), machines)
+        while (better := self._best_of([best, *_neighbours(best)], machines)) != best:
+            best = better
+        return self._best_of([self.equal, best], machines)
+
+    def score(self, choice: dict[str, Candidate]) -> float:
+        """The ranking score over the machines of `choice`, each with the weights that are given for it."""
+        self._measure(list(choice.values()))
+        by_machine = [self._areas[candidate][machine] for machine, candidate in choice.items()]
+        return float(average(self._result.edition.task, by_machine))
+
+    def _starts(self) -> list[Candidate]:
+        members = range(self._members)
+        if math.comb(self._members + SHARES - 1, SHARES) <= MAX_GRID:
+            owners = list(combinations_with_replacement(members, SHARES))
+        else:
+            owners = [(member,) * SHARES for member in members]
+        return [tuple(each.count(member) for member in members) for each in owners]
+
+    def _best_of(self, candidates: Sequence[Candidate], machines: Collection[str]) -> Candidate:
+        """Of equally good candidates, the one that is nearest to equal weights, and then the first."""
+        self._measure(candidates)
+        by_machine = [np.transpose([self._areas[each][machine] for each in candidates]) for machine in machines]
+        scores = np.round(average(self._result.edition.task, by_machine), 12)
+        tied = [candidates[index] for index in np.flatnonzero(scores == scores.max()).tolist()]
+        return min(tied, key=lambda each: sum(share**2 for share in each) / sum(each) ** 2)
+
+    def _measure(self, candidates: Sequence[Candidate]) -> None:
+        new = [each for each in dict.fromkeys(candidates) if each not in self._areas]
+        for start in range(0, len(new), _BATCH):
+            batch = new[start : start + _BATCH]
+            weights = np.transpose(batch) / np.sum(batch, axis=1)
+            found: dict[str, list[np.ndarray]] = {}
+            for unit, scores in zip(self._result.units, self._standardised, strict=True):
+                # Summed member by member, as an ensemble does it: a matrix product could round equal scores apart.
+                fused = reduce(np.add, map(np.outer, scores, weights))
+                found.setdefault(unit.machine, []).extend(unit.scored_areas(fused))
+            by_machine = {machine: np.transpose(areas) for machine, areas in found.items()}
+            for row, candidate in enumerate(batch):
+                self._areas[candidate] = {machine: areas[row] for machine, areas in by_machine.items()}
+
+
+def _neighbours(candidate: Candidate) -> Iterator[Candidate]:
+    for giver, taker in permutations(range(len(candidate)), 2):
+        for amount in range(1, candidate[giver] + 1):
+            shares = list(candidate)
+            shares[giver] -= amount
+            shares[taker] += amount
+            yield tuple(shares)
 
 
 def _records_in(run: Path) -> dict[str, RunRecord]:
@@ -129,19 +200,9 @@ def _members(run: Path, systems: Sequence[str], records: Mapping[str, RunRecord]
     return names
 
 
-def _standardised(result: Result, record: RunRecord) -> list[np.ndarray]:
-    """Each unit's scores on the scale that an ensemble puts its members on."""
-    scores = []
-    for unit in result.units:
-        name = result.edition.unit_name(unit.machine, unit.section)
-        own = record.units.get(name)
-        if own is None or not np.isfinite([own.location, own.spread]).all():
-            raise InputError(f"{result.folder.path / RECORD_NAME} gives no scale for {name}. Run the system again.")
-        scale = Calibration(location=own.location, spread=own.spread, threshold=own.threshold)
-        scores.append(scale.standardise(unit.trials.scores))
-    return scores
-
-
-def _on_one_line(text: str) -> str:
-    """A name from a record must not end its comment."""
-    return "".join(character if character.isprintable() else " " for character in text)
+def _standardised(unit: UnitResult, record: RunRecord, folder: Path) -> np.ndarray:
+    """The scores on the scale that an ensemble puts its members on."""
+    own = record.units.get(unit.name)
+    if own is None or not np.isfinite([own.location, own.spread]).all():
+        raise InputError(f"{folder / RECORD_NAME} gives no scale for {unit.name}. Run the system again.")
+    return Calibration(location=own.location, spread=own.spread, threshold=own.threshold).standardise(unit.scores)

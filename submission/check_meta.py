@@ -10,10 +10,9 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field, StringConstrain
 from firstshot.common.errors import InputError
 from firstshot.common.storage.files import read_text
 from firstshot.common.storage.yaml_files import dotted_key, read_mapping
-from firstshot.submission.examples import EXAMPLE_DETAILS, EXAMPLE_IDENTITY, examples_among
 from firstshot.submission.review import Review, some
 from firstshot.submission.rules import DESCRIPTION_FIELDS, FIRST_YEAR_OF_MACS, MAX_ABBREVIATION
-from firstshot.submission.team import EMAIL
+from firstshot.submission.team import EMAIL, EXAMPLE_DETAILS, EXAMPLE_IDENTITY, examples_among
 
 _Text = Annotated[str, StringConstraints(pattern=r"\S")]
 _Percent = Annotated[float, Field(ge=0, le=100)]

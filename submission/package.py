@@ -1,29 +1,30 @@
 """One to four score folders, a team and a report, as a validated submission zip."""
 
 import logging
-from collections.abc import Sequence
+import zipfile
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from io import BytesIO
+from itertools import combinations
 from pathlib import Path
 
 from firstshot.common.dcase.editions import Task
 from firstshot.common.dcase.score_files import DECISIONS, ScoreFolder, official_files, read_folder
 from firstshot.common.errors import InputError, UsageError
-from firstshot.common.storage.files import require_writable
-from firstshot.common.storage.zip_paths import open_zip
+from firstshot.common.storage.files import require_replaceable, require_writable, write_bytes
+from firstshot.common.storage.zips import open_zip
 from firstshot.submission import rules
-from firstshot.submission.check_report import is_unfinished, read_pdf
-from firstshot.submission.development import how_to_get
-from firstshot.submission.draft import DRAFT_NAME, Draft
-from firstshot.submission.draft_reasons import draft_reasons
-from firstshot.submission.entered_system import EnteredSystem
-from firstshot.submission.meta import meta_yaml
+from firstshot.submission.check_files import inspect_pdf, read_pdf
+from firstshot.submission.meta import EnteredSystem, development_notes, meta_yaml
 from firstshot.submission.review import Review, some
-from firstshot.submission.team import PLACEHOLDER, Team
+from firstshot.submission.team import EXAMPLE_IDENTITY, PLACEHOLDER, Team, examples_among
 from firstshot.submission.technical_report import report_source, typeset
 from firstshot.submission.validate import check_entry
-from firstshot.submission.zip_writing import write_zip, zipped
 
 logger = logging.getLogger(__name__)
+
+# Every member has these, so that a zip's bytes depend on its content alone.
+_DATE, _UNIX, _PLAIN_FILE = (1980, 1, 1, 0, 0, 0), 3, 0o100644 << 16
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ def package(
     require_writable(out, "--out")
     folders = [read_folder(path, year) for path in paths]
     _check(folders)
-    reasons = draft_reasons(folders, team)
+    reasons = _draft_reasons(folders, team)
     team = team or PLACEHOLDER
     _warn_of_unused_notes(folders, team)
     systems = [EnteredSystem.of(folder, team, number) for number, folder in enumerate(folders, start=1)]
@@ -67,9 +68,9 @@ def package(
         reasons.append("the technical report is only drafted (--report)")
     else:
         pdf = read_pdf(report)
-        if is_unfinished(pdf):
+        if inspect_pdf(pdf)[1]:
             reasons.append("the technical report is the drafted one, with its boxes still to be written")
-    content = zipped(_members(systems, team, reasons) | {team.label + rules.REPORT_ENDING: pdf})
+    content = _zipped(_members(systems, team, reasons) | {team.label + rules.REPORT_ENDING: pdf})
 
     marks = ["DRAFT" if reasons else "", "generated" if any(folder.generated for folder in folders) else ""]
     name = "_".join(part for part in [*marks, team.label, entry] if part)
@@ -78,12 +79,13 @@ def package(
     if found.faults:
         faults = "\n".join(found.told(found.faults, "Fault"))
         raise InputError(f"The zip would not be valid, and was not written.\n{faults.strip()}")
-    write_zip(found.path, content)
-    return Package(found.path, reasons, found.brief_warnings(), source, _development_notes(systems))
+    require_replaceable(found.path, rb"" if _is_own(found.path) else rb"(?!)", "--out")  # matching all, or nothing
+    write_bytes(found.path, content)
+    return Package(found.path, reasons, found.brief_warnings(), source, development_notes(systems))
 
 
 def _check(folders: Sequence[ScoreFolder]) -> None:
-    for number, folder in enumerate(folders):
+    for folder in folders:
         for unit in folder.units:
             if any(clip.anomalous is not None for clip in unit.scores):
                 raise InputError(
@@ -92,9 +94,9 @@ def _check(folders: Sequence[ScoreFolder]) -> None:
                 )
             if unit.decisions is None and folder.edition.task is not Task.IDS:
                 raise InputError(f"{unit.origin} has no {DECISIONS} file beside it, which a submission needs. Add it.")
-        for other in folders[:number]:
-            if not folder.has_clips_of(other):
-                raise InputError(f"{folder.path} and {other.path} are for different clips. Run both on the same data.")
+    for one, other in combinations(folders, 2):
+        if one.clips != other.clips or one.has_other_data(other):
+            raise InputError(f"{other.path} and {one.path} are for different clips. Run both on the same data.")
 
 
 def _warn_of_unused_notes(folders: Sequence[ScoreFolder], team: Team) -> None:
@@ -103,23 +105,42 @@ def _warn_of_unused_notes(folders: Sequence[ScoreFolder], team: Team) -> None:
         logger.warning("The team file describes %s, and no folder of this entry is so named.", some(sorted(unused)))
 
 
-def _development_notes(systems: Sequence[EnteredSystem]) -> list[str]:
-    by_problem: dict[str, list[str]] = {}
-    for system in systems:
-        development = system.development
-        problems = []
-        if development.absence:
-            problems.append(f"are null, since {development.absence}")
-        if development.is_tuned:
-            problems.append("are tuned on their own test labels, as meta.yaml says, and so optimistic")
-        if development.result and development.result.gap and not system.folder.generated:
-            problems.append(f"are not for the official set: {development.result.gap}")
-        for problem in problems:
-            by_problem.setdefault(problem, []).append(system.folder.name)
-    notes = [f"The development results of {', '.join(names)} {problem}." for problem, names in by_problem.items()]
-    if absent := [system.folder for system in systems if system.development.absence]:
-        notes.append(how_to_get(absent))
-    return notes
+def _draft_reasons(folders: Sequence[ScoreFolder], team: Team | None) -> list[str]:
+    """All but those that lie in the report."""
+    records = [folder.record for folder in folders if folder.record]
+    reasons = []
+    if any(folder.generated for folder in folders):
+        reasons.append("the audio is generated")
+    elif gap := _gap(folders[0]):
+        reasons.append(gap)
+    if any(record.preset == "tiny" for record in records):
+        reasons.append("the preset is tiny")
+    reasons += sorted({f"a system is {caveat}" for record in records for caveat in record.caveats})
+    if team is None:
+        reasons.append("there is no team file (--team)")
+    elif examples := examples_among(_identity(team), EXAMPLE_IDENTITY):
+        reasons.append(f"the team file still has the example's {', '.join(examples)}")
+    return reasons
+
+
+def _identity(team: Team) -> list[str]:
+    values = [team.institute]
+    for author in team.authors:
+        values += [f"{author.firstname} {author.lastname}", author.email, author.institution]
+    return values
+
+
+def _gap(folder: ScoreFolder) -> str | None:
+    """How the folder's clips differ from the evaluation set's, if they do."""
+    if gap := folder.gap(["eval"]):
+        return gap
+    for (machine, section), names in folder.clips.items():
+        if folder.edition.split_of(machine, section) != "eval":
+            return f"{folder.edition.unit_name(machine, section)} is not in the evaluation set"
+        official = rules.official_clips(folder.edition, section, names)
+        if official is not None and not names <= official:
+            return f"the evaluation set has no {min(names - official)} of {machine}"
+    return None
 
 
 def _members(systems: Sequence[EnteredSystem], team: Team, reasons: list[str]) -> dict[str, bytes]:
@@ -131,7 +152,29 @@ def _members(systems: Sequence[EnteredSystem], team: Team, reasons: list[str]) -
     if reasons:
         first = systems[0].folder
         clips: dict[str, dict[str, list[str]]] = {}
-        for unit in first.units:
-            clips.setdefault(unit.machine, {})[unit.section] = sorted(clip.name for clip in unit.scores)
-        texts[DRAFT_NAME] = Draft(year=first.edition.year, reasons=reasons, clips=clips).model_dump_json(indent=1)
+        for (machine, section), names in first.clips.items():
+            clips.setdefault(machine, {})[section] = sorted(names)
+        draft = rules.Draft(year=first.edition.year, reasons=reasons, clips=clips)
+        texts[rules.DRAFT_NAME] = draft.model_dump_json(indent=1)
     return {name: text.encode() for name, text in texts.items()}
+
+
+def _zipped(members: Mapping[str, bytes]) -> bytes:
+    content = BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for name in sorted(members):
+            member = zipfile.ZipInfo(f"{rules.TASK_FOLDER}/{name}", _DATE)
+            member.create_system, member.external_attr = _UNIX, _PLAIN_FILE
+            archive.writestr(member, members[name], zipfile.ZIP_DEFLATED)
+    return content.getvalue()
+
+
+def _is_own(path: Path) -> bool:
+    """False also for a zip of ours that the user has added to."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = archive.infolist()
+    except (OSError, zipfile.BadZipFile, ValueError, NotImplementedError):
+        return False
+    marks = {(member.date_time, member.external_attr, member.filename.partition("/")[0]) for member in members}
+    return marks == {(_DATE, _PLAIN_FILE, rules.TASK_FOLDER)}

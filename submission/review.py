@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from firstshot.common.errors import InputError, listed
+from firstshot.common.errors import InputError, listed, printable
 
 _EXAMPLES = 3
 
@@ -69,7 +69,7 @@ class Review:
         by_fix: dict[str, list[str]] = {}
         for remark in remarks:
             inside_entry = remark.place.removeprefix(f"{self.path}{os.sep}")
-            by_fix.setdefault(remark.fix, []).append(_printable(f"{inside_entry}: {remark.problem}"))
+            by_fix.setdefault(remark.fix, []).append(printable(f"{inside_entry}: {remark.problem}"))
         return by_fix
 
     def _verdict(self) -> str:
@@ -77,7 +77,7 @@ class Review:
             return f"{self.path} is not valid: {counted(len(self.faults), 'fault')}."
         contents = f"{counted(self.systems, 'system')} for DCASE {self.year}"
         if self.draft_reasons:
-            reasons = _printable("; ".join(self.draft_reasons))
+            reasons = printable("; ".join(self.draft_reasons))
             return f"{self.path} is a valid draft, with {contents}. Do not submit it: {reasons}."
         return f"{self.path} is valid, with {contents}."
 
@@ -94,8 +94,3 @@ def some(items: Collection[object]) -> str:
     """
     shown = ", ".join(str(item)[:80] for item in list(items)[:_EXAMPLES])
     return f"{shown} and {len(items) - _EXAMPLES} more" if len(items) > _EXAMPLES else shown
-
-
-def _printable(text: str) -> str:
-    """Names from a stranger's zip must not steer the terminal."""
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)

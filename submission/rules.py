@@ -1,9 +1,14 @@
-"""What the challenge asks of a submission."""
+"""What the challenge asks of a submission, and the record of one that is only a draft."""
 
 import re
+from pathlib import Path
+from typing import Literal
 
-from firstshot.common.dcase.editions import Edition, Task
-from firstshot.eval.scoring import CLIPS_PER_SECTION
+from pydantic import BaseModel, Field, ValidationError
+
+from firstshot.common.dcase.editions import CLIPS_PER_SECTION, EDITIONS, Edition, Task
+from firstshot.common.errors import InputError
+from firstshot.common.storage.files import read_text
 
 UnitKey = tuple[str, str]  # machine and section
 
@@ -15,6 +20,7 @@ LABEL_PART = r"[A-Za-z0-9][A-Za-z0-9-]{0,63}"
 LABEL = re.compile(rf"(?P<team>{LABEL_PART}_{LABEL_PART}_{TASK_FOLDER})_(?P<number>[1-{MAX_SYSTEMS}])")
 LABEL_FORM = f"<Last>_<Institute>_{TASK_FOLDER}_<1 to {MAX_SYSTEMS}>"
 META_ENDING, REPORT_ENDING = ".meta.yaml", ".technical_report.pdf"
+DRAFT_NAME = "DRAFT.json"
 
 # Unconfirmed: these follow real entries or some years' rules. docs/submission.md lists them for users to check.
 MAX_WRAPPING_FOLDERS = 1  # above the task folder; we write none
@@ -38,6 +44,22 @@ DESCRIPTION_FIELDS = (  # of a 2022 and a 2025 entry
     "external_data_usage",
     "development_data_usage",
 )
+
+
+class Draft(BaseModel):
+    """It marks a zip as a draft, says why, and lists the clips that the zip is checked against."""
+
+    firstshot_draft_format: Literal[1] = 1
+    year: int = Field(ge=min(EDITIONS), le=max(EDITIONS))
+    reasons: list[str] = Field(min_length=1)
+    clips: dict[str, dict[str, list[str]]] = Field(min_length=1, max_length=1000)  # by machine and section
+
+
+def read_draft(path: Path) -> Draft:
+    try:
+        return Draft.model_validate_json(read_text(path))
+    except ValidationError:
+        raise InputError(f"{path} is damaged, or from a later firstshot. Package the entry again.") from None
 
 
 def official_units(edition: Edition) -> list[UnitKey]:

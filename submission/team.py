@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -29,10 +30,16 @@ _UNDECOMPOSED: dict[int, int | str] = {
 EMAIL = r"^\S+@\S+$"
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=500)]
 
+# The values of the manual's example, which must not reach the organisers. Without the first, an entry is nobody's.
+EXAMPLE_IDENTITY = ("ABBREVIATION", "First Last", "name@example.org", "Full name of the institution")
+EXAMPLE_DETAILS = ("Optional", "https://example.org/code", "https://example.org/model")
 
-class Author(BaseModel):
+
+class _Part(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
+
+class Author(_Part):
     firstname: Text
     lastname: Text
     email: Annotated[Text, StringConstraints(pattern=EMAIL)]
@@ -46,17 +53,13 @@ class Author(BaseModel):
         return ", ".join(filter(None, [self.department, self.institution, self.location]))
 
 
-class ExternalData(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
+class ExternalData(_Part):
     name: Text
     url: str | None = None
 
 
-class SystemNotes(BaseModel):
+class SystemNotes(_Part):
     """What is given here outranks the run's record."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
     name: Text | None = None
     abbreviation: Annotated[Text, StringConstraints(max_length=MAX_ABBREVIATION)] | None = None
@@ -79,9 +82,7 @@ class SystemNotes(BaseModel):
         return info.context["folder"] / path if path and info.context else path
 
 
-class Team(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
+class Team(_Part):
     format: int = Field(default=FORMAT_VERSION, ge=1, le=FORMAT_VERSION)
     institute: Text  # its abbreviation, for the label
     authors: list[Author] = Field(min_length=1, max_length=100)
@@ -115,6 +116,15 @@ def read_team(path: Path) -> Team:
         return Team.model_validate(read_mapping(path), context={"folder": path.parent})
     except ValidationError as error:
         raise InputError(f"{path}: {describe(error)}. `firstshot package --help` shows a whole team file.") from None
+
+
+def examples_among(values: Iterable[object], examples: Iterable[str]) -> list[str]:
+    """
+    >>> examples_among(["first last", "Ada Byron", None], EXAMPLE_IDENTITY)
+    ["'First Last'"]
+    """
+    given = {value.casefold() for value in values if isinstance(value, str)}
+    return [f"'{example}'" for example in examples if example.casefold() in given]
 
 
 def _label_part(text: str, key: str) -> str:

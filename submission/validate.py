@@ -1,23 +1,34 @@
 """Anyone's zip or folder against the challenge's rules, with all faults at once. Nothing is unpacked."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import product
 from pathlib import Path
 
-from firstshot.common.dcase.clip_names import ClipName, parse_name
+from firstshot.common.dcase.clip_names import ClipName, Domain, parse_name
 from firstshot.common.dcase.editions import DEFAULT_YEAR, Edition, Task, edition_of, identify
 from firstshot.common.dcase.layout import machine_folders, test_files
-from firstshot.common.dcase.score_files import parse_file_name, score_files_in
-from firstshot.common.dcase.score_search import MAX_SEARCH_DEPTH
+from firstshot.common.dcase.score_files import (
+    DECISIONS,
+    MAX_SEARCH_DEPTH,
+    SCORES,
+    FileName,
+    file_name,
+    parse_file_name,
+    score_files_in,
+)
 from firstshot.common.errors import InputError
 from firstshot.common.storage.files import visible
-from firstshot.common.storage.zip_paths import folder_or_zip, stored_names
+from firstshot.common.storage.zips import folder_or_zip, stored_names
 from firstshot.submission import rules
-from firstshot.submission.check_csv import REPACKAGE
-from firstshot.submission.check_report import check_report
-from firstshot.submission.check_system import REMOVE, Expected, Listing, check_copies, check_system
-from firstshot.submission.draft import DRAFT_NAME, read_draft
-from firstshot.submission.review import Review, some
+from firstshot.submission.check_files import REPACKAGE, check_csv, check_report
+from firstshot.submission.check_meta import check_meta
+from firstshot.submission.review import Review, counted, some
 from firstshot.submission.team import PLACEHOLDER
+
+_REMOVE = "Remove what is no part of the entry."
+
+Listing = tuple[set[str], str]  # clip names, and where they are from
+Expected = dict[tuple[str, str, Domain | None], Listing | None]  # for each file's machine, section and domain
 
 
 def validate(path: Path, year: int | None = None, data: Path | None = None) -> Review:
@@ -40,55 +51,57 @@ def check_entry(root: Path, found: Review, data: Path | None = None) -> None:
     if not systems:
         found.fault(root, "no system", f"Add a folder {rules.LABEL_FORM} with its CSVs and meta.yaml.")
         return
-    expected = _expectations(task, systems, data, found)
+    edition, expected = _expectations(task, systems, data, found)
     teams = _check_labels(task, systems, found)
-    checked = systems[: 2 * rules.MAX_SYSTEMS]  # with more, it is a collection of entries
-    for folder in checked:
-        check_system(folder, expected, found)
-    check_copies(checked, found)
+    first_with: dict[tuple[int, ...], Path] = {}
+    for folder in systems[: 2 * rules.MAX_SYSTEMS]:  # with more, it is a collection of entries
+        _check_other_files(folder, found)
+        hashes = _check_outputs(folder, edition, expected, found)
+        if hashes and (first := first_with.setdefault(hashes, folder)) is not folder:
+            found.warn(folder, f"has the same scores as {first.name}", "Leave one out, or enter another system.")
     if task not in systems:
         _check_reports(task, teams, systems, found)
 
 
 def _find_systems(root: Path, found: Review) -> tuple[Path, list[Path]]:
     """The task folder and its systems. In a wrong layout, the likeliest ones, so that the other checks still run."""
-    level = [root]
-    candidates = [root] if root.resolve().name == rules.TASK_FOLDER else []
-    for _ in range(rules.MAX_WRAPPING_FOLDERS + 1):
-        level = [child for folder in level for child in visible(folder) if child.is_dir()]
-        candidates += [folder for folder in level if folder.name == rules.TASK_FOLDER]
+    nearby = _folders_in(root, depth=rules.MAX_WRAPPING_FOLDERS + 1)
+    candidates = [folder for folder in nearby if folder.resolve().name == rules.TASK_FOLDER]
     if len(candidates) > 1:
         found.fault(root, f"several {rules.TASK_FOLDER} folders: {some(candidates)}", "Keep one entry in it.")
     if not candidates:
         found.fault(root, f"no {rules.TASK_FOLDER} folder at the top", f"Put the entry into one. {REPACKAGE}")
         if score_files_in(root):
             return root, [root]
-    task = candidates[0] if candidates else _above_scores(root)
+    above_scores = (each for each in _folders_in(root, MAX_SEARCH_DEPTH - 1) if any(map(score_files_in, _below(each))))
+    task = candidates[0] if candidates else next(above_scores, root)
     if score_files_in(task):
         found.fault(task, "CSVs outside a system's folder", f"Move them into a folder {rules.LABEL_FORM}.")
-    folders = [child for child in visible(task) if child.is_dir()]
-    return task, [folder for folder in folders if rules.LABEL.fullmatch(folder.name) or score_files_in(folder)]
+    return task, [folder for folder in _below(task) if rules.LABEL.fullmatch(folder.name) or score_files_in(folder)]
 
 
-def _above_scores(root: Path) -> Path:
-    """The first folder on the way down whose own folders hold scores."""
+def _folders_in(root: Path, depth: int) -> Iterator[Path]:
+    """From `root` down, level by level."""
     level = [root]
-    for _ in range(MAX_SEARCH_DEPTH):
-        below = [(folder, child) for folder in level for child in visible(folder) if child.is_dir()]
-        if parent := next((folder for folder, child in below if score_files_in(child)), None):
-            return parent
-        level = [child for _, child in below]
-    return root
+    for _ in range(depth):
+        yield from level
+        level = [child for folder in level for child in _below(folder)]
+    yield from level
 
 
-def _expectations(task: Path, systems: Sequence[Path], data: Path | None, found: Review) -> Expected:
+def _below(folder: Path) -> list[Path]:
+    return [child for child in visible(folder) if child.is_dir()]
+
+
+def _expectations(task: Path, systems: Sequence[Path], data: Path | None, found: Review) -> tuple[Edition, Expected]:
+    """The files that each system must have, with their clips if a draft or the audio tells them."""
     clips: dict[rules.UnitKey, Listing | None] = {}
-    if (task / DRAFT_NAME).is_file():
-        with found.reading(task / DRAFT_NAME):
-            draft = read_draft(task / DRAFT_NAME)
+    if (path := task / rules.DRAFT_NAME).is_file():
+        with found.reading(path):
+            draft = rules.read_draft(path)
             found.year, found.draft_reasons = found.year or draft.year, draft.reasons
             for machine, sections in draft.clips.items():
-                clips |= {(machine, each): Listing(set(sections[each]), "the draft's run") for each in sections}
+                clips |= {(machine, section): (set(names), "the draft's run") for section, names in sections.items()}
     edition = edition_of(found.year) if found.year else _likeliest_edition(systems)
     found.year = edition.year
     clips = clips or dict.fromkeys(rules.official_units(edition))
@@ -96,23 +109,24 @@ def _expectations(task: Path, systems: Sequence[Path], data: Path | None, found:
         recorded = _clips_in(data, edition)
         if not recorded.keys() & clips.keys():
             raise InputError(f"{data} holds no test clips of this entry's machines. Give --data the evaluation set.")
-        clips |= {unit: Listing(names, str(data)) for unit, names in recorded.items() if unit in clips}
+        clips |= {unit: (names, str(data)) for unit, names in recorded.items() if unit in clips}
     if edition.task is not Task.HIDDEN_DOMAIN and None in clips.values():
         problem = f"the clips were only compared between files, since {edition.year} has no fixed number"
         found.warn(task, problem, "Check them with `firstshot validate --data` and the evaluation set.")
-    return Expected(edition, clips)
+    expected: Expected = {}
+    for (unit, listing), domain in product(clips.items(), edition.file_domains):
+        if listing is None:
+            expected[*unit, domain] = None
+        elif names := {name for name in listing[0] if domain is None or f"_{domain}_" in name}:
+            expected[*unit, domain] = names, listing[1]
+    return edition, expected
 
 
 def _likeliest_edition(systems: Sequence[Path]) -> Edition:
     """From the names of the files, which tell it even if none can be read."""
     paths = [path for folder in systems for path in score_files_in(folder)]
     files = {path.name: parsed for path in paths if (parsed := parse_file_name(path.name))}
-    clips = [
-        ClipName(
-            stem="", section=file.section, has_id="_id_" in name, domain=file.domain, anomalous=None, attributes=None
-        )
-        for name, file in files.items()
-    ]
+    clips = [ClipName("", file.section, has_id="_id_" in name, domain=file.domain) for name, file in files.items()]
     if not clips:
         return edition_of(DEFAULT_YEAR)
     by_domain = any(clip.domain for clip in clips)
@@ -149,6 +163,64 @@ def _check_labels(task: Path, systems: Sequence[Path], found: Review) -> list[st
     return teams
 
 
+def _check_outputs(folder: Path, edition: Edition, expected: Expected, found: Review) -> tuple[int, ...]:
+    """A system's CSV files. Returns a hash of each file's scores."""
+    outputs = {path.name: path for path in score_files_in(folder)}
+    spellings = {_meaning(file): name for name in outputs if (file := parse_file_name(name))}
+    hashes = []
+    for key, kind in product(expected, [SCORES] if edition.task is Task.IDS else [SCORES, DECISIONS]):
+        name = file_name(kind, edition, *key)
+        path = outputs.pop(name if name in outputs else spellings.get(_meaning(FileName(kind, *key)), ""), None)
+        if path is None:
+            fix = f"Add every file that {edition.year} asks for, or give --year if it is another."
+            found.fault(folder, f"no {name}", fix)
+            continue
+        if path.name != name:
+            found.fault(path, f"must be named {name}", "Rename it: the evaluator skips a system that lacks a file.")
+        with found.reading(path):
+            if values := check_csv(path, kind, found):
+                hashes += [hash(frozenset(values.items()))] if kind == SCORES else []
+                names, listing = set(values), expected[key]
+                if listing is None and (official := rules.official_clips(edition, key[1], names)):
+                    listing = official, "the evaluation set"
+                elif listing is None:  # nothing else tells the clips, so later files are compared with this one
+                    listing = expected[key] = names, path.name
+                _check_clips(path, names, *listing, found)
+    for name, path in outputs.items():
+        tell = found.warn if edition.task is Task.IDS and name.startswith(DECISIONS) else found.fault
+        tell(path, f"no file that {edition.year} asks for", "Remove it, or correct its machine and section.")
+    return tuple(hashes)
+
+
+def _check_clips(path: Path, names: set[str], expected: set[str], source: str, found: Review) -> None:
+    fix = f"List exactly the clips of {source}. The evaluator pairs rows by position, and reads no names."
+    if absent := sorted(expected - names):
+        found.fault(path, f"lacks {counted(len(absent), 'clip')}: {some(absent)}", fix)
+    if extra := sorted(names - expected):
+        found.fault(path, f"has {counted(len(extra), 'clip')} too many: {some(extra)}", fix)
+
+
+def _meaning(name: FileName) -> FileName:
+    """Equal for the spellings of one file's name."""
+    return name._replace(machine=name.machine.lower(), section=name.section.lstrip("0"))
+
+
+def _check_other_files(folder: Path, found: Review) -> None:
+    outputs = {path.name for path in score_files_in(folder)}
+    paths = [path for path in visible(folder) if path.name not in outputs]
+    label = folder.resolve().name
+    wanted = label + rules.META_ENDING
+    candidates = [path for path in paths if path.suffix in (".yaml", ".yml")]
+    meta = min(candidates, key=lambda path: path.name != wanted, default=None)
+    if meta is None or meta.name != wanted:
+        found.fault(folder, f"no {wanted}", f"Give each system a <label>{rules.META_ENDING}. {REPACKAGE}")
+    if meta is not None:
+        with found.reading(meta):
+            check_meta(meta, label, found)
+    if strays := [path.name for path in paths if path is not meta]:
+        found.warn(folder, f"also holds {some(strays)}", _REMOVE)
+
+
 def _check_reports(task: Path, teams: Sequence[str], systems: Sequence[Path], found: Review) -> None:
     allowed = [team + number + rules.REPORT_ENDING for team in teams for number in rules.REPORT_NUMBERS]
     reports = [path for path in visible(task) if path.suffix.lower() == ".pdf"]
@@ -160,6 +232,6 @@ def _check_reports(task: Path, teams: Sequence[str], systems: Sequence[Path], fo
             found.fault(path, "not the report's name", f"Name it {wanted}, and keep no other PDF.")
         with found.reading(path):
             check_report(path, found)
-    known = {DRAFT_NAME, *(path.name for path in [*systems, *reports, *score_files_in(task)])}
+    known = {rules.DRAFT_NAME, *(path.name for path in [*systems, *reports, *score_files_in(task)])}
     if strays := [path.name for path in visible(task) if path.name not in known]:
-        found.warn(task, f"also holds {some(strays)}", REMOVE)
+        found.warn(task, f"also holds {some(strays)}", _REMOVE)

@@ -106,8 +106,8 @@ def server(monkeypatch):
             return 200, {"Content-Length": 8}, b"half"
         return (reply, {}, b"") if isinstance(reply, int) else (200, {}, reply)
 
-    monkeypatch.setattr("firstshot.common.storage.retries.RETRIES", 2)
-    monkeypatch.setattr("firstshot.common.storage.retries.BACKOFF_SECONDS", 0)
+    monkeypatch.setattr("firstshot.common.storage.transfer.RETRIES", 2)
+    monkeypatch.setattr("firstshot.common.storage.transfer.BACKOFF_SECONDS", 0)
     with serving(answer) as httpd:
         httpd.replies = {}
         yield httpd

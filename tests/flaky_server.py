@@ -52,8 +52,8 @@ class Handler(BaseHTTPRequestHandler):
 @contextmanager
 def flaky(monkeypatch, content, script=(), has_ranges=True, has_etags=True, closes_after=None):
     """Each step of `script` answers one request: DROP, a status, a status with headers, or where to cut the file."""
-    monkeypatch.setattr("firstshot.common.storage.retries.RETRIES", 2)
-    monkeypatch.setattr("firstshot.common.storage.retries.BACKOFF_SECONDS", 0)
+    monkeypatch.setattr("firstshot.common.storage.transfer.RETRIES", 2)
+    monkeypatch.setattr("firstshot.common.storage.transfer.BACKOFF_SECONDS", 0)
     finished = threading.Event()
 
     def serve():

@@ -1,15 +1,13 @@
 """A clip's working conditions, as (parameter, value) pairs."""
 
-import csv
-import io
 import re
 from collections.abc import Mapping
 from pathlib import Path
 
 from firstshot.common.audio.clip import Conditions
+from firstshot.common.dcase.clip_csv import read_rows
 from firstshot.common.dcase.clip_names import ClipName, parse_path
 from firstshot.common.errors import InputError
-from firstshot.common.storage.files import read_text
 
 _COLUMN = re.compile(r"d(\d+)[pv]", re.IGNORECASE)  # a parameter's name, or its value
 
@@ -21,7 +19,7 @@ def read_attribute_tables(machine_folder: Path) -> dict[str, Conditions]:
 
 
 def _read_table(path: Path) -> dict[str, Conditions]:
-    rows = _read_rows(path)
+    rows = [row.columns for row in read_rows(path)]
     heading_rows = [row for row in rows if any(_COLUMN.fullmatch(cell) for cell in row)]
     header = [cell.lower() for cell in heading_rows[0]] if heading_rows else []
     numbers = sorted({match[1] for cell in header if (match := _COLUMN.fullmatch(cell))})
@@ -39,16 +37,6 @@ def _read_table(path: Path) -> dict[str, Conditions]:
         pairs = [(cells.get(f"d{number}p", ""), cells.get(f"d{number}v", "")) for number in numbers]
         table[clips[0].stem] = tuple(pair for pair in pairs if all(pair) and "noAttribute" not in pair)
     return table
-
-
-def _read_rows(path: Path) -> list[list[str]]:
-    text = read_text(path)
-    commonest_separator = max(",;\t", key=text.count)
-    try:
-        reader = csv.reader(io.StringIO(text), delimiter=commonest_separator, skipinitialspace=True)
-        return [[cell.strip() for cell in row] for row in reader]
-    except csv.Error as error:
-        raise InputError(f"{path}: {error}. Save it as a plain CSV file, or remove it.") from None
 
 
 def conditions_of(clip: ClipName, table: Mapping[str, Conditions]) -> Conditions:

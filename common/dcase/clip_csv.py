@@ -4,7 +4,7 @@ import csv
 import io
 import math
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -14,8 +14,9 @@ from firstshot.common.errors import InputError, listed
 from firstshot.common.storage.files import read_text, write_text
 
 MAX_CSV_BYTES = 16 * 2**20
+ROW_FORM = "a clip name and one number, such as `section_00_0001.wav,0.25`"
 
-_CLIP_LINE = re.compile(r"^.*?(?:section|id)_\d+_.*$", re.MULTILINE)
+_CLIP_LINE = re.compile(r"^(.*?)((?:section|id)_\d+_(?:.*\S)?)", re.MULTILINE)
 _NUMBER = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _TRUTH_WORDS = {"true": "1", "false": "0"}
@@ -38,14 +39,17 @@ class Rows(dict[ClipName, Value]):
 
 class Row(NamedTuple):
     place: str
-    cells: Sequence[str]  # those that are filled
+    columns: Sequence[str]
+    cells: Sequence[str]  # the columns that are filled
     delimiter: str
 
-    def clip(self) -> tuple[ClipName | None, Sequence[str]]:
-        """The row's clip, and the cells after it. Cells before it are an index."""
+    def clip(self, may_be_heading: bool) -> tuple[ClipName | None, Sequence[str]]:
+        """The row's clip, and the cells after it. Cells before it are an index. A heading has no clip."""
         for column, cell in enumerate(self.cells):
             if clip := _parse_cell(cell):
                 return clip, self.cells[column + 1 :]
+        if not may_be_heading or ".wav" in "".join(self.cells).lower():
+            raise InputError(f"{self.place}: '{self.cells[0][:80]}' is no clip name. Names are like {NAME_EXAMPLES}.")
         return None, ()
 
 
@@ -62,41 +66,27 @@ def format_values(values: Mapping[ClipName, float]) -> str:
 
 
 def read_numbers(*paths: Path) -> Rows[float]:
-    numbers: Rows[float] = Rows()
-    for path in paths:
-        for clip, place, text in _read_cells(path):
-            numbers.add(clip, _number(place, text), place)
-    return numbers
+    return _read_values(paths, _number)
 
 
 def read_flags(*paths: Path) -> Rows[bool]:
-    flags: Rows[bool] = Rows()
-    for path in paths:
-        for clip, place, text in _read_cells(path):
-            value = _number(place, _TRUTH_WORDS.get(text.lower(), text))
-            if value not in (0, 1):
-                raise InputError(f"{place}: '{text[:80]}' must be 0 or 1.")
-            flags.add(clip, bool(value), place)
-    return flags
+    return _read_values(paths, _flag)
 
 
 def read_rows(path: Path) -> Iterator[Row]:
-    """The rows that hold anything. The first line with a clip name shows the delimiter."""
+    """The rows that hold anything. The delimiter is the one beside the first clip name."""
     text = read_text(path, MAX_CSV_BYTES)
-    first = _CLIP_LINE.search(text)
-    delimiter = next((mark for mark in "\t;,| " if first and mark in first[0].strip()), ",")
+    before, after = first.groups() if (first := _CLIP_LINE.search(text)) else ("", "")
+    delimiter = next((mark for mark in after + before[::-1] if mark in "\t;,|"), " " if " " in after else ",")
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     shown = str(path)
     try:
         for row in reader:
-            if cells := [cell.strip() for cell in row if cell.strip()]:
-                yield Row(f"{shown}, line {reader.line_num}", cells, delimiter)
+            columns = [cell.strip() for cell in row]
+            if cells := [cell for cell in columns if cell]:
+                yield Row(f"{shown}, line {reader.line_num}", columns, cells, delimiter)
     except csv.Error as error:
         raise InputError(f"{path}, line {reader.line_num}: {error}. Save it as a plain CSV file.") from None
-
-
-def no_clip_name(row: Row) -> InputError:
-    return InputError(f"{row.place}: '{row.cells[0][:80]}' is no clip name. Names are like {NAME_EXAMPLES}.")
 
 
 def finite_number(text: str) -> float | None:
@@ -128,47 +118,43 @@ def require_same_clips(
         raise InputError(f"{path} must list the same clips as {other}:{listed(faults)}")
 
 
-class _Cell(NamedTuple):
-    clip: ClipName
-    place: str
-    text: str
+def _read_values(paths: Sequence[Path], convert: Callable[[str, str], Value]) -> Rows[Value]:
+    """One value for each clip. Lines above a file's first clip are headings."""
+    values: Rows[Value] = Rows()
+    for path in paths:
+        texts: Rows[str] = Rows()
+        for row in read_rows(path):
+            clip, rest = row.clip(may_be_heading=not texts)
+            if clip and len(rest) != 1:
+                raise InputError(f"{row.place}: {len(rest)} values follow the name. Write each row as {ROW_FORM}.")
+            if clip:
+                texts.add(clip, rest[0], row.place)
+        if not texts:
+            raise InputError(f"{path} has no rows with {ROW_FORM}. Save it as a UTF-8 CSV file.")
+        _require_decimal_commas(texts, row.delimiter)
+        for clip, text in texts.items():
+            values.add(clip, convert(texts.places[clip], text), texts.places[clip])
+    return values
 
 
-def _read_cells(path: Path) -> list[_Cell]:
-    """Each clip's value as text. Lines above the first clip are headings."""
-    cells: list[_Cell] = []
-    for row in read_rows(path):
-        clip, values = row.clip()
-        if clip is None:
-            if cells or ".wav" in "".join(row.cells).lower():
-                raise no_clip_name(row)
-        elif len(values) == 1:
-            cells.append(_Cell(clip, row.place, values[0]))
-        else:
-            raise InputError(
-                f"{row.place}: {len(values)} values follow the name. "
-                "Each row must be a clip name and one number, such as `section_00_0001.wav,0.25`."
-            )
-    if not cells:
-        raise InputError(f"{path} has no rows such as `section_00_0001.wav,0.25`. Save it as a UTF-8 CSV file.")
-    return _with_decimal_points(cells, row.delimiter)
-
-
-def _with_decimal_points(cells: list[_Cell], delimiter: str) -> list[_Cell]:
-    with_comma = [cell for cell in cells if "," in cell.text]
-    if not with_comma:
-        return cells
-    has_points = any("." in cell.text for cell in cells)
-    could_be_thousands = delimiter != ";" and all(_MAYBE_THOUSANDS.fullmatch(cell.text) for cell in with_comma)
-    if has_points or could_be_thousands:
+def _require_decimal_commas(texts: Rows[str], delimiter: str) -> None:
+    """Refuse commas that may separate thousands."""
+    with_comma = [clip for clip, text in texts.items() if "," in text]
+    could_be_thousands = delimiter != ";" and all(_MAYBE_THOUSANDS.fullmatch(texts[clip]) for clip in with_comma)
+    if with_comma and (could_be_thousands or any("." in text for text in texts.values())):
         raise InputError(
-            f"{with_comma[0].place}: the comma in '{with_comma[0].text[:80]}' could mark decimals or thousands. "
-            "Write all numbers with a decimal point and no thousands separator."
+            f"{texts.places[with_comma[0]]}: the comma in '{texts[with_comma[0]][:80]}' could mark decimals or "
+            "thousands. Write all numbers with a decimal point and no thousands separator."
         )
-    return [cell._replace(text=cell.text.replace(",", ".")) for cell in cells]
+
+
+def _flag(place: str, text: str) -> bool:
+    if (value := _number(place, _TRUTH_WORDS.get(text.lower(), text))) not in (0, 1):
+        raise InputError(f"{place}: '{text[:80]}' must be 0 or 1.")
+    return bool(value)
 
 
 def _number(place: str, text: str) -> float:
-    if (value := finite_number(text.replace("\N{MINUS SIGN}", "-"))) is None:
+    if (value := finite_number(text.replace("\N{MINUS SIGN}", "-").replace(",", "."))) is None:
         raise InputError(f"{place}: '{text[:80]}' is not a finite number. Give each clip one, such as 0.25.")
     return value

@@ -22,9 +22,9 @@ class ClipName:
     stem: str
     section: str  # the machine id in 2020
     has_id: bool
-    domain: Domain | None
-    anomalous: bool | None
-    attributes: str | None  # opaque, since real values are not reliably key/value pairs
+    domain: Domain | None = None
+    anomalous: bool | None = None
+    attributes: str | None = None  # opaque, since real values are not reliably key/value pairs
 
     @property
     def name(self) -> str:

@@ -5,10 +5,10 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from firstshot.common.dcase.archives import unpack, zips_in
+from firstshot.common.dcase.download import download_splits, unpack, zips_in
 from firstshot.common.dcase.editions import DEFAULT_YEAR, Split, edition_of, year_in
 from firstshot.common.dcase.layout import DEFAULT_DATA, machine_folders, raw_folder, test_files, train_files
-from firstshot.common.errors import InputError, require_known
+from firstshot.common.errors import InputError, UnreachableError, require_known
 from firstshot.common.storage.cache import cache_folder, digest
 from firstshot.common.storage.files import locked, write_text
 
@@ -40,7 +40,10 @@ def training_folders(data: Path | None, splits: Sequence[Split], year: int) -> l
     """Every machine that there is in the training sets of `splits`, in that order."""
     if data is None:
         data = DEFAULT_DATA / edition_of(year).folder
-        _download_training_sets(data, splits, year)
+        try:
+            download_splits(year, splits, training_only=True)
+        except UnreachableError:
+            logger.warning("Shared networks train on what is in %s: the server cannot be reached (offline).", data)
     found = []
     for each in splits:
         folders, zips = machine_folders(data, each, year), zips_in(data, each)
@@ -48,25 +51,12 @@ def training_folders(data: Path | None, splits: Sequence[Split], year: int) -> l
     return found
 
 
-def _download_training_sets(folder: Path, splits: Sequence[Split], year: int) -> None:
-    from firstshot.common.dcase.download import download
-    from firstshot.common.storage.transfer import UnreachableError
-
-    try:
-        download(edition_of(year), splits, folder, training_only=True)
-    except UnreachableError:
-        logger.warning("Shared networks train on what is in %s, since the server cannot be reached (offline).", folder)
-
-
 def _official(split: Split, year: int, machines: Sequence[str]) -> dict[str, Path]:
-    from firstshot.common.dcase.download import download  # requests is slow to import
-    from firstshot.common.storage.transfer import UnreachableError
-
     edition = edition_of(year)
     folder = DEFAULT_DATA / edition.folder
     wanted = {name: raw_folder(folder, split) / name for name in machines or edition.machines(split)}
     try:
-        download(edition, [split], folder, machines)
+        download_splits(year, [split], folder, machines)
     except UnreachableError:
         present = {name: path for name, path in wanted.items() if train_files(path) and test_files(path)}
         if machines or not present:

@@ -1,19 +1,78 @@
-"""Fetching an edition from Zenodo or a mirror."""
+"""The challenge's zips: their names, fetching them from Zenodo or a mirror, and unpacking each whole or not at all."""
 
+import re
 import shutil
+import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
-from firstshot.common.dcase.archives import STAGING_PREFIX, Archive, archives_of, unpack, zips_in
 from firstshot.common.dcase.editions import DEFAULT_YEAR, Edition, Split, edition_of, year_in
 from firstshot.common.dcase.layout import DEFAULT_DATA, raw_folder
-from firstshot.common.errors import DownloadError, InputError, UsageError, require_known
-from firstshot.common.storage.partial_download import PartialDownload, downloading_into
-from firstshot.common.storage.transfer import Remedies, UnreachableError, retrieve
+from firstshot.common.errors import DownloadError, InputError, UnreachableError, UsageError, require_known
+from firstshot.common.storage.files import locked, visible
+from firstshot.common.storage.zips import extract
 
 ZENODO = "https://zenodo.org"
 _DOWNLOADS = ".downloads"  # in the edition's folder
+_STAGING = ".unpacking-"
+
+# Browsers add ` (1)` to a second download.
+_ZIP_NAME = re.compile(
+    r"(?:(?P<dev>dev_(?:data_)?)|eval_data_(?:train_|test_)?)(?P<machine>.+?)(?:_train|_test)?(?:_r\d)?(?: ?\(\d+\))?"
+)
+
+
+class Archive(NamedTuple):
+    name: str
+    record: int
+    split: Split
+    machine: str
+    folders: tuple[str, ...]  # what it brings to the machine's folder
+
+    def is_missing(self, edition_folder: Path) -> bool:
+        return not all((raw_folder(edition_folder, self.split) / self.machine / each).is_dir() for each in self.folders)
+
+
+def archives_of(edition: Edition, split: Split, machine: str) -> list[Archive]:
+    # The releases are numbered as in the edition's lists: development, additional training, evaluation.
+    contents = {0: ("train", *edition.test_folders)} if split == "dev" else {1: ("train",), 2: edition.test_folders}
+    archives = []
+    for release, folders in contents.items():
+        stem = edition.zip_names[release].format(machine)
+        name = f"{stem}_r2.zip" if stem in edition.revised_zips else f"{stem}.zip"
+        archives.append(Archive(name, edition.records[release], split, machine, folders))
+    return archives
+
+
+def zips_in(path: Path, split: Split) -> dict[str, list[Path]]:
+    """The split's zips in a folder, or the one that `path` is, by machine. Revised ones come first, and so win."""
+    zips: dict[str, list[Path]] = {}
+    candidates = visible(path) if path.is_dir() else [path]
+    for file in sorted(candidates, key=lambda file: "_r2" not in file.stem):
+        match = _ZIP_NAME.fullmatch(file.stem)
+        if match is None or file.suffix.lower() != ".zip" or not file.is_file():
+            continue
+        if split == ("dev" if match["dev"] else "eval"):
+            zips.setdefault(match["machine"], []).append(file)
+    return zips
+
+
+def unpack(zip_path: Path, machine_folder: Path) -> None:
+    """Add what a machine's zip holds to its folder. Each of `train/` and `test/` appears whole; nothing is replaced."""
+    machine_folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=_STAGING, dir=machine_folder.parent) as temporary:
+        staging = Path(temporary)
+        extract(zip_path, staging)
+        clip_folder = next((path.parent for path in staging.rglob("[!.]*.[wW][aA][vV]")), staging)
+        if clip_folder == staging:
+            raise InputError(f"{zip_path} holds no folder of WAV files, such as fan/train/. Download it again.")
+        machine_folder.mkdir(exist_ok=True)
+        # Files first: the clip folders are the sign that a zip has been unpacked.
+        for entry in sorted(visible(clip_folder.parent), key=Path.is_dir):
+            if not (machine_folder / entry.name).exists():
+                entry.rename(machine_folder / entry.name)
 
 
 def download_splits(
@@ -23,116 +82,83 @@ def download_splits(
     machines: Sequence[str] = (),
     mirror: str | None = None,
     verify: bool = True,
-) -> Path:
-    """Download each of `machines` from those of the splits that have it, and return the edition's folder."""
-    edition = edition_of(year or year_in([folder.name] if folder else []) or DEFAULT_YEAR)
-    folder = folder or DEFAULT_DATA / edition.folder
-    download(edition, splits, folder, machines, mirror, verify)
-    return folder
-
-
-def download(
-    edition: Edition,
-    splits: Sequence[Split],
-    folder: Path,
-    machines: Sequence[str] = (),
-    mirror: str | None = None,
-    verify: bool = True,
     training_only: bool = False,
-) -> None:
-    """Make `folder`, such as `data/dcase2023t2`, hold the splits. The user's zips in it come before any download.
+) -> Path:
+    """Make `folder`, by default `data/dcase<year>t2`, hold the splits. The user's zips in it come before any download.
 
     Raises `UnreachableError` only if the server was never reached, and `DownloadError` for any other failure.
     """
+    edition = edition_of(year or year_in([folder.name] if folder else []) or DEFAULT_YEAR)
+    folder = folder or DEFAULT_DATA / edition.folder
     require_known("machine", machines, [machine for split in splits for machine in edition.machines(split)])
     if mirror is not None and not mirror.startswith(("http://", "https://")):
         raise UsageError(f"The mirror '{mirror}' must start with http:// or https://. Zips on disk go into {folder}.")
-    wanted = {
-        archive: split
+    wanted = [
+        archive
         for split in splits
         for machine in edition.machines(split)
         if not machines or machine in machines
         for archive in archives_of(edition, split, machine)
-        if "train" in archive.folders or not training_only
-    }
-    if not _missing(wanted, folder):
-        return
-    with downloading_into(folder):
+        if archive.is_missing(folder) and ("train" in archive.folders or not training_only)
+    ]
+    if not wanted:
+        return folder
+    with locked(folder, tidy=True):
         try:
-            for split in splits:
-                _unpack_own_zips(folder, split, wanted)
-            _fetch_missing(wanted, edition, folder, mirror, verify)
+            for archive in wanted:
+                _unpack_own_zips(archive, folder)
+            for number, archive in enumerate(each for each in wanted if each.is_missing(folder)):
+                _fetch(archive, edition, folder, mirror, verify, is_first=number == 0)
         finally:
-            _tidy(wanted, folder)
+            with suppress(OSError):  # it is absent, or holds what a later command can resume
+                (folder / _DOWNLOADS).rmdir()
+    return folder
 
 
-def _fetch_missing(
-    wanted: dict[Archive, Split], edition: Edition, folder: Path, mirror: str | None, verify: bool
-) -> None:
-    for number, archive in enumerate(_missing(wanted, folder)):
-        try:
-            zip_path = _fetch(archive, edition, folder, mirror, verify)
-        except UnreachableError:
-            if number == 0:
-                raise
-            raise DownloadError(
-                f"{mirror or ZENODO} can no longer be reached, and {archive.name} is still missing. "
-                "Run the same command again: what has arrived is kept."
-            ) from None
-        try:
-            unpack(zip_path, raw_folder(folder, wanted[archive]) / archive.machine)
-        except InputError as error:
-            zip_path.unlink()
-            raise DownloadError(str(error)) from None
-        zip_path.unlink()  # after an interruption it stays, for the next command
-
-
-def _tidy(wanted: dict[Archive, Split], folder: Path) -> None:
-    """Only what can still be resumed is kept."""
-    downloads = folder / _DOWNLOADS
-    for archive in wanted.keys() - _missing(wanted, folder):
-        (downloads / archive.name).unlink(missing_ok=True)
-        PartialDownload(downloads / archive.name).discard()
-    for path in downloads.glob("tmp*"):  # the parts of version 0.2, which cannot be resumed
-        path.unlink()
-    with suppress(OSError):  # it is absent, or not empty
-        downloads.rmdir()
-
-
-def _missing(wanted: dict[Archive, Split], folder: Path) -> list[Archive]:
-    return [archive for archive, split in wanted.items() if not archive.is_unpacked(raw_folder(folder, split))]
-
-
-def _unpack_own_zips(folder: Path, split: Split, wanted: dict[Archive, Split]) -> None:
-    raw = raw_folder(folder, split)
-    for staging in raw.glob(f"{STAGING_PREFIX}*"):  # of a command that was killed
+def _unpack_own_zips(archive: Archive, folder: Path) -> None:
+    raw = raw_folder(folder, archive.split)
+    for staging in raw.glob(f"{_STAGING}*"):  # of a command that was killed
         shutil.rmtree(staging)
     for place in (folder, raw.parent, raw):
-        incomplete = {archive.machine for archive in _missing(wanted, folder) if wanted[archive] == split}
-        for machine, zips in zips_in(place, split).items():
-            if machine in incomplete:
-                for zip_path in zips:
-                    unpack(zip_path, raw / machine)
+        for zip_path in zips_in(place, archive.split).get(archive.machine, []):
+            if archive.is_missing(folder):
+                unpack(zip_path, raw / archive.machine)
+    if not archive.is_missing(folder):
+        for leftover in (folder / _DOWNLOADS).glob(f"*{archive.name}*"):  # of a download that is no longer needed
+            leftover.unlink()
 
 
-def _fetch(archive: Archive, edition: Edition, folder: Path, mirror: str | None, verify: bool) -> Path:
+def _fetch(archive: Archive, edition: Edition, folder: Path, mirror: str | None, verify: bool, is_first: bool) -> None:
+    from firstshot.common.storage.transfer import Remedies, retrieve  # requests is slow to import
+
     server = (mirror or ZENODO).rstrip("/")
     addresses = [f"{server}/records/{archive.record}/files/{archive.name}"]
     if mirror:
         addresses.append(f"{server}/{archive.name}")
     remedies = Remedies(
-        unreachable=_ways_forward(server, archive, edition, folder),
+        unreachable=(
+            f"DCASE {edition.year} is not complete in {folder}, and {server} cannot be reached.\n"
+            "If this computer is offline, you can:\n"
+            "  give a data folder with --data DIR,\n"
+            f"  put the zips ({archive.name} and the others, from {ZENODO}/records/{archive.record}) into {folder},\n"
+            "  or try generated machines, offline, with `bash run_all.sh demo` or `firstshot demo`."
+        ),
         refused=f"Try again later, use `firstshot download --mirror`, or put the zip into {folder}.",
         wrong_sum="Try again; if you trust the server, add --no-checksums to `firstshot download`.",
     )
-    return retrieve(addresses, folder / _DOWNLOADS / archive.name, archive.md5 if verify else None, remedies)
-
-
-def _ways_forward(server: str, archive: Archive, edition: Edition, folder: Path) -> str:
-    return (
-        f"DCASE {edition.year} is not complete in {folder}, and {server} cannot be reached.\n"
-        "If this computer is offline, you can:\n"
-        "  give a data folder with --data DIR,\n"
-        f"  put the zips ({archive.name} and the others, from {ZENODO}/records/{archive.record}) into {folder},\n"
-        "  or try generated machines, offline, with `bash run_all.sh demo` or `firstshot demo`."
-    )
+    md5 = edition.checksums.get(archive.name.removesuffix(".zip")) if verify else None
+    try:
+        zip_path = retrieve(addresses, folder / _DOWNLOADS / archive.name, md5, remedies)
+    except UnreachableError:
+        if is_first:
+            raise
+        raise DownloadError(
+            f"{server} can no longer be reached, and {archive.name} is still missing. "
+            "Run the same command again: what has arrived is kept."
+        ) from None
+    try:
+        unpack(zip_path, raw_folder(folder, archive.split) / archive.machine)
+    except InputError as error:
+        zip_path.unlink()
+        raise DownloadError(str(error)) from None
+    zip_path.unlink()  # after an interruption it stays, for the next command

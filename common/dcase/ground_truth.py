@@ -5,14 +5,13 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from firstshot.common.dcase.clip_csv import Rows, no_clip_name, read_flags, read_rows, require_same_clips, write_values
+from firstshot.common.dcase.clip_csv import Rows, read_flags, read_rows, require_same_clips, write_values
 from firstshot.common.dcase.clip_names import ClipName, parse_path
 from firstshot.common.dcase.editions import Edition, Task
-from firstshot.common.dcase.score_files import file_name, file_names
+from firstshot.common.dcase.score_files import file_name
 from firstshot.common.errors import InputError
 
 LABEL_FOLDER, DOMAIN_FOLDER, NAME_FOLDER = "ground_truth_data", "ground_truth_domain", "ground_truth_attributes"
-_EVALUATORS = {2021: "y-kawagu/dcase2021_task2_evaluator", 2022: "Kota-Dohi/dcase2022_evaluator"}
 
 
 class Truth(NamedTuple):
@@ -29,13 +28,14 @@ def truth_of(
 ) -> dict[ClipName, Truth]:
     """The truth for exactly one unit's `clips`, which came from `origin`."""
     if is_labelled(clips):
-        return {clip: _stated(clip) for clip in clips}
+        return _stated({clip: clip for clip in clips}, edition, machine, section, origin)
     if source is None:
         raise InputError(f"The clip names in {origin} carry no labels. {where_published(edition)}")
 
     source = _root_of(source)
-    label_paths = [source / LABEL_FOLDER / name for name in file_names("ground_truth", edition, machine, section)]
-    domain_paths = [source / DOMAIN_FOLDER / label_paths[0].name] if edition.task is Task.HIDDEN_DOMAIN else []
+    files = [file_name("ground_truth", edition, machine, section, domain) for domain in edition.file_domains]
+    label_paths = [source / LABEL_FOLDER / name for name in files]
+    domain_paths = [source / DOMAIN_FOLDER / files[0]] if edition.task is Task.HIDDEN_DOMAIN else []
     if absent := [path for path in label_paths + domain_paths if not path.is_file()]:
         listing, names = _labelled_names(source, edition, machine, section)
         if listing is None:
@@ -46,14 +46,14 @@ def truth_of(
                 f"{listing} lists no clips of {unit}. Check its year, and that a line `{machine}` is right above them."
             )
         require_same_clips(origin, clips, names, listing.name)
-        return {clip: _stated(names[clip]) for clip in clips}
+        return _stated(names, edition, machine, section, listing)
 
     anomalous = read_flags(*label_paths)
     require_same_clips(origin, clips, anomalous, "the ground truth")
     if not domain_paths:
         return {clip: Truth(anomalous[clip], clip.domain == "target") for clip in clips}
     target = read_flags(*domain_paths)
-    require_same_clips(domain_paths[0], target, anomalous, f"{LABEL_FOLDER}/{label_paths[0].name}")
+    require_same_clips(domain_paths[0], target, anomalous, f"{LABEL_FOLDER}/{files[0]}")
     return {clip: Truth(anomalous[clip], target[clip]) for clip in clips}
 
 
@@ -79,22 +79,27 @@ def write_truth(folder: Path, edition: Edition, machine: str, section: str, trut
 
 
 def where_published(edition: Edition) -> str:
-    if edition.task is Task.IDS:
-        advice = "the clip list from https://zenodo.org/records/3951620"
-    else:
-        repository = _EVALUATORS.get(edition.year, f"nttcslab/dcase{edition.year}_task2_evaluator")
-        advice = f"a clone of https://github.com/{repository}, which holds {LABEL_FOLDER}/"
-    if edition.year <= 2025:
+    advice = edition.truth_source or f"a clone of https://github.com/nttcslab/dcase{edition.year}_task2_evaluator"
+    if edition.has_clip_list:
         advice += f", or datasets/eval_data_list_{edition.year}.csv from nttcslab/dcase2023_task2_baseline_ae"
     return f"Give --ground-truth {advice}."
 
 
+def _stated(
+    names: Mapping[ClipName, ClipName], edition: Edition, machine: str, section: str, origin: Path | str
+) -> dict[ClipName, Truth]:
+    """What each clip's labelled name says. Every such name passes here, whether from a list or from test_rename/."""
+    if machine in edition.mislabelled and edition.split_of(machine, section) == "eval":
+        raise InputError(
+            f"{origin}: the labelled names of {' and '.join(edition.mislabelled)} in {edition.year}'s evaluation set, "
+            "as in the baseline's clip list and test_rename/, contradict the official ground truth. "
+            f"Score the clips under their anonymous names, as in test/. {where_published(edition)}"
+        )
+    return {clip: Truth(bool(name.anomalous), name.domain == "target") for clip, name in names.items()}
+
+
 def _root_of(source: Path) -> Path:
     return source.parent if source.name in (LABEL_FOLDER, DOMAIN_FOLDER, NAME_FOLDER) else source
-
-
-def _stated(clip: ClipName) -> Truth:
-    return Truth(bool(clip.anomalous), clip.domain == "target")
 
 
 def _labelled_names(source: Path, edition: Edition, machine: str, section: str) -> tuple[Path | None, Rows[ClipName]]:
@@ -116,19 +121,14 @@ def _read_names(path: Path, *version: object) -> dict[tuple[str, int], Rows[Clip
     units: dict[tuple[str, int], Rows[ClipName]] = {}
     machine = ""
     for row in read_rows(path):
-        clip, rest = row.clip()
+        clip, rest = row.clip(may_be_heading=not units or len(row.cells) == 1)
         if clip is None:
-            if ".wav" in "".join(row.cells).lower() or (units and len(row.cells) > 1):
-                raise no_clip_name(row)
             if len(row.cells) == 1 and path.parent.name != NAME_FOLDER:
                 machine = row.cells[0]
             continue
         labelled = parse_path(rest[0]) if rest else None
         if labelled is None or labelled.anomalous is None:
-            raise InputError(
-                f"{row.place}: no labelled name follows {clip.name}. "
-                f"Give --ground-truth an eval_data_list CSV, or the folder that holds {LABEL_FOLDER}/."
-            )
+            raise InputError(f"{row.place}: no labelled name follows {clip.name}. Give the evaluator's whole folder.")
         opposite_label = "0" if labelled.anomalous else "1"
         if rest[-1] == opposite_label:
             raise InputError(f"{row.place}: the label {rest[-1]} contradicts the name {labelled.name}. Correct one.")

@@ -69,14 +69,16 @@ class RunRecord(BaseModel):
         """Whether the digests show it. Between the two kinds of digest, only the clips' names can decide."""
         return self.has_content_digest == other.has_content_digest and self.data_digest != other.data_digest
 
-    def is_same_system(self, other: "RunRecord") -> bool:
-        """Whether both were made the same way, apart from the seed and the clips."""
-        recipe = ("system", "year", "generated", "settings", "models", "caveats", "channel", "complete")
-        return all(getattr(self, field) == getattr(other, field) for field in recipe)
+    @property
+    def recipe(self) -> dict[str, Any]:
+        """What makes a system, apart from its seed. Tuning on a set's labels marks that set's results alone."""
+        facts = self.model_dump(include={"system", "year", "generated", "channel", "models"})
+        return {"settings": self.settings, **facts, "caveats": [each for each in self.caveats if each != TUNED_ON_TEST]}
 
     def is_repeat_of(self, other: "RunRecord") -> bool:
-        """Whether this is the same system with another seed, and not known to be on other data."""
-        return self.is_same_system(other) and not self.has_other_data(other) and self.seed != other.seed
+        """Whether this is a finished run of the same system with another seed, not known to be on other data."""
+        is_same = (self.recipe, self.caveats) == (other.recipe, other.caveats) and not self.has_other_data(other)
+        return is_same and self.complete and self.seed != other.seed
 
     def write(self, folder: Path) -> None:
         content = {FORMAT_KEY: FORMAT_VERSION} | self.model_dump()

@@ -1,19 +1,25 @@
-"""A system's output folder: the official file names, read in every form and written in the canonical one."""
+"""Systems' output folders: found, read under any form of the official names, and written in the canonical one."""
 
+import logging
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from firstshot.common.dcase.clip_csv import format_values, read_flags, read_numbers, require_same_clips
-from firstshot.common.dcase.clip_names import DOMAINS, ClipName, Domain
-from firstshot.common.dcase.editions import Edition, Split, Task, identify, year_in
-from firstshot.common.dcase.run_record import NOT_PRETRAINED, RECORD_NAME, RunRecord, read_record
-from firstshot.common.errors import InputError
+from firstshot.common.dcase.clip_names import ClipName, Domain
+from firstshot.common.dcase.editions import CLIPS_PER_SECTION, SPLITS, Edition, Split, Task, identify, year_in
+from firstshot.common.dcase.run_record import RECORD_NAME, RunRecord, read_record
+from firstshot.common.errors import InputError, listed
 from firstshot.common.storage.files import visible
+from firstshot.common.storage.zips import ZipPath, folder_or_zip
+
+logger = logging.getLogger(__name__)
 
 SCORES, DECISIONS = "anomaly_score", "decision_result"
+MAX_SEARCH_DEPTH = 4  # a clone of the evaluator, teams, a team, a system
 
 _FILE_NAME = re.compile(
     rf"(?P<kind>{SCORES}|{DECISIONS})_(?:DCASE\d{{4}}T2)?(?P<machine>.+?)_(?:section|id)_(?P<section>\d+)"
@@ -49,16 +55,11 @@ class ScoreFolder:
         return self.path.resolve().name
 
     def marked(self, name: str) -> str:
-        return f"{name} ({'; '.join(self.record.caveats)})" if self.record and self.record.caveats else name
+        return f"{name} ({'; '.join(self.caveats)})" if self.caveats else name
 
     @property
     def generated(self) -> bool:
         return self.record is not None and self.record.generated
-
-    @property
-    def is_not_pretrained(self) -> bool:
-        """Whether random weights stand in for a pretrained model's."""
-        return self.record is not None and NOT_PRETRAINED in self.record.caveats
 
     @property
     def split(self) -> Split | None:
@@ -68,14 +69,33 @@ class ScoreFolder:
             return splits.pop()
         return self.record.split if self.record else None
 
-    def has_clips_of(self, other: "ScoreFolder") -> bool:
-        """Whether both score the same test set, as far as names and records show."""
-        if self.record and other.record and self.record.has_other_data(other.record):
-            return False
-        return self.edition.task is other.edition.task and self._clips() == other._clips()
+    @property
+    def caveats(self) -> list[str]:
+        return self.record.caveats if self.record else []
 
-    def _clips(self) -> list[tuple[str, set[ClipName]]]:
-        return [(unit.machine, set(unit.scores)) for unit in self.units]
+    @property
+    def clips(self) -> dict[tuple[str, str], set[str]]:
+        """The clips' names by machine and section."""
+        return {(unit.machine, unit.section): {clip.name for clip in unit.scores} for unit in self.units}
+
+    def has_other_data(self, other: "ScoreFolder") -> bool:
+        """Whether the records show it."""
+        return bool(self.record and other.record and self.record.has_other_data(other.record))
+
+    def gap(self, splits: Sequence[Split] = SPLITS) -> str | None:
+        """How the machines and clip counts differ from the nearest of its year's official `splits`, if they do."""
+        edition, sections = self.edition, Counter(unit.machine for unit in self.units)
+        official = max(map(edition.machines, splits), key=lambda machines: len(sections.keys() & machines))
+        known = sections.keys() & official
+        if len(known) < len(official) or len(sections) > len(known):
+            others = f", and {len(sections) - len(known)} from outside it" if len(sections) > len(known) else ""
+            return f"it has {len(known)} of the {len(official)} machines in the {edition.year} set{others}"
+        if min(sections.values()) < len(edition.sections):
+            return f"a machine lacks some of its {'ids' if edition.task is Task.IDS else 'sections'}"
+        for unit in self.units:
+            if edition.task is Task.HIDDEN_DOMAIN and len(unit.scores) != CLIPS_PER_SECTION:
+                return f"{unit.machine} has {len(unit.scores)} clips, not {CLIPS_PER_SECTION}"
+        return None
 
 
 def parse_file_name(name: str) -> FileName | None:
@@ -84,15 +104,9 @@ def parse_file_name(name: str) -> FileName | None:
 
 
 def file_name(kind: str, edition: Edition, machine: str, section: str, domain: str | None = None) -> str:
-    """The official name of a score, decision or ground-truth file. Only 2021 has one for each domain."""
+    """The official name of a score, decision or ground-truth file."""
     endings = {Task.IDS: "", Task.KNOWN_DOMAIN: f"_{domain}_test", Task.HIDDEN_DOMAIN: "_test"}
     return f"{kind}_{edition.unit_name(machine, section)}{endings[edition.task]}.csv"
-
-
-def file_names(kind: str, edition: Edition, machine: str, section: str) -> dict[str, Domain | None]:
-    """A unit's official files of one kind, each with the domain that it is for, if it is for one."""
-    domains = DOMAINS if edition.task is Task.KNOWN_DOMAIN else (None,)
-    return {file_name(kind, edition, machine, section, domain): domain for domain in domains}
 
 
 def official_files(edition: Edition, units: Sequence[UnitScores]) -> dict[str, str]:
@@ -103,14 +117,14 @@ def official_files(edition: Edition, units: Sequence[UnitScores]) -> dict[str, s
         if unit.decisions is not None and edition.task is not Task.IDS:
             kinds[DECISIONS] = unit.decisions
         for kind, values in kinds.items():
-            for name, domain in file_names(kind, edition, unit.machine, unit.section).items():
+            for domain in edition.file_domains:
                 if rows := {clip: value for clip, value in values.items() if domain in (None, clip.domain)}:
-                    files[name] = format_values(rows)
+                    files[file_name(kind, edition, unit.machine, unit.section, domain)] = format_values(rows)
     return files
 
 
 def score_files_in(folder: Path) -> list[Path]:
-    return [path for path in visible(folder) if path.name.startswith((SCORES, DECISIONS)) and _is_csv(path)]
+    return [path for path in visible(folder) if re.fullmatch(rf"({SCORES}|{DECISIONS}).*\.(?i:csv)", path.name)]
 
 
 def read_folder(folder: Path, year: int | None = None) -> ScoreFolder:
@@ -140,8 +154,40 @@ def read_folder(folder: Path, year: int | None = None) -> ScoreFolder:
     return ScoreFolder(folder, edition, units, record)
 
 
-def _is_csv(path: Path) -> bool:
-    return path.suffix.lower() == ".csv"
+def score_folders(path: Path) -> list[Path]:
+    """`path`, or if it holds no scores itself, the nearest folders in it that do. It may be a zip."""
+    root = folder_or_zip(path)
+    found = search_scores(root)
+    nearest = [folder for folder, depth in found if depth <= 1]
+    deeper = [folder for folder, depth in found if depth > 1]
+    if nearest and deeper:
+        names = listed([str(folder) for folder in deeper])
+        logger.warning("Not scored, since they lie deeper than the others. Name them to add them:%s", names)
+    return nearest or deeper or [root]
+
+
+def further_seeds(folder: ScoreFolder) -> list[Path]:
+    """The same system in its run's `seed<N>` folders, apart from what runs with other settings left there."""
+    if folder.record is None or isinstance(folder.path, ZipPath):
+        return []
+    run = folder.path.resolve().parent
+    repeats = sorted(seed / folder.name for seed in run.glob("seed*") if _is_seed_folder(seed))
+    return [path for path in repeats if (record := read_record(path)) and record.is_repeat_of(folder.record)]
+
+
+def _is_seed_folder(path: Path) -> bool:
+    is_named = bool(re.fullmatch(r"seed\d+", path.name)) and path.is_dir()
+    return is_named and any((child / RECORD_NAME).is_file() for child in visible(path))
+
+
+def search_scores(folder: Path, depth: int = 0) -> list[tuple[Path, int]]:
+    """The folders that hold score files, each with its depth."""
+    if score_files_in(folder):
+        return [(folder, depth)]
+    if depth == MAX_SEARCH_DEPTH:
+        return []
+    children = [child for child in visible(folder) if child.is_dir() and not _is_seed_folder(child)]
+    return [found for child in children for found in search_scores(child, depth + 1)]
 
 
 def _paths_by_unit(folder: Path) -> dict[tuple[str, str], dict[tuple[str, str | None], Path]]:

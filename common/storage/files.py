@@ -108,21 +108,25 @@ def require_writable(folder: Path, option: str) -> None:
 
 
 def require_replaceable(path: Path, signature: bytes, option: str) -> None:
-    """Refuse to replace a file unless it is empty, or starts as ours do: `signature` is a pattern for that."""
+    """Refuse to replace a file unless it is empty, or is like ours: `signature` is a pattern for both its ends."""
     require_writable(path.parent, option)
     if not path.exists():
         return
     if path.is_file():
         with path.open("rb") as file:
             start = file.read(SIGNATURE_BYTES)
-        if not start or re.match(signature, start, re.DOTALL):
-            return
+            file.seek(max(len(start), path.stat().st_size - SIGNATURE_BYTES))
+            if not start or re.match(signature, start + file.read(), re.DOTALL):
+                return
     raise InputError(f"{path} was not written by firstshot, and is kept. Move it, or give {option} another place.")
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Wait until no other process writes to `folder`. The lock ends with its process, however that ends."""
+def locked(folder: Path, tidy: bool = False) -> Iterator[None]:
+    """Wait until no other process writes to `folder`. The lock ends with its process, however that ends.
+
+    With `tidy`, no lock file is left, as suits a folder of the user's data.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder / LOCK_NAME)
     try:
@@ -133,4 +137,7 @@ def locked(folder: Path) -> Iterator[None]:
     try:
         yield
     finally:
+        if tidy:
+            with suppress(OSError):  # Windows removes it when it is released
+                (folder / LOCK_NAME).unlink()
         lock.release()

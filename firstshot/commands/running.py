@@ -188,7 +188,7 @@ def _set_verbosity(verbose: bool) -> None:
 
 
 def _report(runs: Iterable["Run"], verbose: bool) -> None:
-    from firstshot.eval.own_files import REPORT_FILE
+    from firstshot.eval.exports import REPORT_FILE
     from firstshot.eval.table_formats import without_repeated_notes
     from firstshot.eval.tables import brief_tables
     from firstshot.runner.overview import by_reason

@@ -34,8 +34,8 @@ def score(
     ] = None,
 ) -> None:
     """Score any system's CSVs by the official metric, with intervals."""
-    from firstshot.eval.exports import FORMATS
-    from firstshot.eval.standings import read_standings
+    from firstshot.eval.exports import FORMATS, REPORT_FILE
+    from firstshot.eval.ranking import read_standings
     from firstshot.eval.table_formats import without_repeated_notes
     from firstshot.eval.tables import result_tables
 
@@ -49,13 +49,13 @@ def score(
     if out is None:
         rows = read(folders)
     else:
-        from firstshot.eval.own_files import REPORT_FILE
-        from firstshot.eval.writing import write_results
+        from firstshot.eval.report import write_results
 
         rows = write_results(folders, read, out, data)
         print(f"Wrote {out / REPORT_FILE}, with the tables and result CSVs beside it.", file=sys.stderr)
     if as_json or form != "table":
-        print(FORMATS["json" if as_json else form].text(rows), end="")
+        _, text_of = FORMATS["json" if as_json else form]
+        print(text_of(rows), end="")
     else:
         print_tables(without_repeated_notes(result_tables(rows)))
 

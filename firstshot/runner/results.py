@@ -14,7 +14,7 @@ from firstshot.common.dcase.run_record import RECORD_NAME, RunRecord, UnitRecord
 from firstshot.common.dcase.score_files import UnitScores, official_files, score_files_in
 from firstshot.common.errors import InputError
 from firstshot.common.storage.files import locked, require_writable, visible, write_bytes
-from firstshot.eval.own_files import REPORT_FILE, TABLE_FILE, require_own_results
+from firstshot.eval.exports import REPORT_FILE, TABLE_FILE, require_own_results
 from firstshot.own.stored import CALIBRATION_FOLDER, calibration_file
 from firstshot.runner.outcomes import Outcome
 from firstshot.runner.plan import Plan

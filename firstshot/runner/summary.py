@@ -9,10 +9,10 @@ from firstshot.common.dcase.run_record import read_record
 from firstshot.common.dcase.score_files import read_folder
 from firstshot.common.errors import InputError
 from firstshot.common.storage.files import write_text
-from firstshot.eval.own_files import NO_TABLE, REPORT_FILE, TABLE_FILE
+from firstshot.eval.exports import NO_TABLE, REPORT_FILE, TABLE_FILE
+from firstshot.eval.ranking import Standing, standings
 from firstshot.eval.report import report_html
 from firstshot.eval.scoring import Result, evaluate
-from firstshot.eval.standings import Standing, standings
 from firstshot.eval.table_formats import Table
 from firstshot.eval.tables import result_tables
 from firstshot.runner.overview import by_reason
@@ -61,4 +61,6 @@ class Summary:
         self.tables = result_tables(self.standings)
         audio = {(unit.machine, each.name): each.audio for unit in plan.dataset.units for each in unit.test}
         write_text(plan.folder(seed) / TABLE_FILE, "\n".join(table.markdown() for table in self.tables))
-        write_text(plan.folder(seed) / REPORT_FILE, report_html(self.standings, notices=notices, audio=audio))
+        write_text(
+            plan.folder(seed) / REPORT_FILE, report_html(self.standings, notices=notices, audio=audio.__getitem__)
+        )

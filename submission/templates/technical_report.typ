@@ -57,8 +57,8 @@
 #{{ "On the development set, %s has %s of %s%%%s." % (
   best.label,
   "a mean AUC" if ranking.task is sameas Task.IDS else "an official score",
-  text.percent(best.result.ranking_score()),
-  ", against %s%% for the better baseline" % text.percent(baseline.result.ranking_score()) if baseline and baseline is not sameas best else "",
+  tables.percent(best.result.ranking_score()),
+  ", against %s%% for the better baseline" % tables.percent(baseline.result.ranking_score()) if baseline and baseline is not sameas best else "",
 ) }}
 {% endif %}
 {% endif %}

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,9 +9,8 @@ from sklearn.metrics import roc_auc_score
 
 from firstshot.common import metrics
 from firstshot.common.dcase.editions import Task
-from firstshot.eval.areas import areas_of_columns, weighted_areas
-from firstshot.eval.bootstrap import interval_of, p_value, resampled_areas
-from firstshot.eval.trials import RANKED, Trials
+from firstshot.eval.bootstrap import interval_of, p_value
+from firstshot.eval.scoring import UnitResult, average
 
 TASK = Task.HIDDEN_DOMAIN
 GAIN, SHIFT = 1.0, 0.5  # of anomalies, and of the target domain
@@ -25,7 +25,7 @@ def test_weighted_areas_agree_with_scikit_learn_ties_included(seed):
     weights[:2] += 0.5
     for limit in (0.1, 1):
         expected = [roc_auc_score(anomalous, scores, sample_weight=each, max_fpr=limit) for each in weights.T]
-        assert weighted_areas(anomalous, scores, weights, limit) == pytest.approx(expected, abs=1e-12)
+        assert metrics.areas(anomalous, scores, weights, limit) == pytest.approx(expected, abs=1e-12)
 
 
 @pytest.mark.parametrize("decimals", [0, 1, 9])
@@ -35,23 +35,18 @@ def test_areas_of_many_scores_agree_with_scikit_learn_ties_included(decimals):
     scores = np.round(rng.normal(size=(70, 6)) + anomalous[:, None], decimals) * [0, 1, 1, 1, 1, -1]
     for limit in (0.1, 1):
         expected = [roc_auc_score(anomalous, each, max_fpr=limit) for each in scores.T]
-        assert areas_of_columns(anomalous, scores, limit) == pytest.approx(expected, abs=1e-12)
+        assert metrics.areas(anomalous, scores, max_fpr=limit) == pytest.approx(expected, abs=1e-12)
 
 
 def draw(rng, count, shared=0.0):
     anomalous, target = np.tile(np.repeat([False, True], count), 2), np.repeat([False, True], 2 * count)
-    return Trials([], anomalous, target, shared + rng.normal(size=4 * count) + GAIN * anomalous + SHIFT * target)
+    return UnitResult(TASK, anomalous, target, shared + rng.normal(size=4 * count) + GAIN * anomalous + SHIFT * target)
 
 
 def score_and_resamples(units, names):
-    areas = [
-        (metrics.partial_auc if name == "pauc" else metrics.auc)(each.anomalous[members], each.scores[members])
-        for each in units
-        for name, members in each.selections(TASK)
-        if name in RANKED[TASK]
-    ]
-    resampled = [resampled_areas(each, TASK, RANKED[TASK], name, 200) for each, name in zip(units, names, strict=True)]
-    return metrics.harmonic_mean(areas), 1 / np.mean([1 / each for unit in resampled for each in unit.values()], axis=0)
+    areas = [area for each in units for area in metrics.official_areas(each.anomalous, each.target, each.scores)]
+    resampled = [replace(each, name=name).resampled_areas(200) for each, name in zip(units, names, strict=True)]
+    return metrics.harmonic_mean(areas), average(TASK, resampled)
 
 
 def true_score():
@@ -93,9 +88,8 @@ def test_resamples_are_paired_whatever_the_order_of_the_rows(cli):
 
 
 def test_a_stratum_of_one_clip_is_in_every_resample():
-    trials = draw(np.random.default_rng(0), 1)
-    areas = resampled_areas(trials, TASK, ["auc"], "unit", 100)["auc"]
-    assert areas == pytest.approx(np.full(100, metrics.auc(trials.anomalous, trials.scores)))
+    unit = draw(np.random.default_rng(0), 1)
+    assert unit.resampled_areas(100) == pytest.approx(np.tile(unit.scored_areas(unit.scores), 100))
 
 
 def test_an_interval_is_not_shifted_by_a_median_that_has_collapsed_to_zero():

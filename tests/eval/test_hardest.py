@@ -10,10 +10,9 @@ from made_up import names_of, write, write_rows
 from PIL import Image
 
 from firstshot.common.audio.clip_media import MAX_SECONDS, media_of
-from firstshot.eval.hardest import hardest_clips
-from firstshot.eval.ranking import rankings
+from firstshot.eval.figures import hardest_clips
+from firstshot.eval.ranking import read_standings
 from firstshot.eval.report import report_html
-from firstshot.eval.standings import read_standings
 
 NAMES = [labelled for _, labelled in names_of(2023, "00", 12)]
 SCORES = [1, 9, 2, 9, 2, 9, 2, 9, 3, 0, 2, 9]  # the source anomaly 9 scores lowest of all
@@ -41,9 +40,9 @@ def decoded(address):
 
 def test_the_hardest_clip_comes_first_with_a_typical_one_of_its_domain():
     write_rows("a/anomaly_score_fan_section_00_test.csv", NAMES, [1, 8, 0, 8, 2, 8, 0, 8, 9, 8, 0, 8])
-    (ranking,) = rankings(read_standings([Path("a")], resamples=0))
-    source, target = hardest_clips(ranking)
-    assert (source.domain, source.clips[0], source.typical) == ("source", (NAMES[8], False, 1), NAMES[0])
+    (row,) = read_standings([Path("a")], resamples=0)
+    source, target = hardest_clips([row.result])
+    assert (source.domain, source.clips[0][:3], source.typical) == ("source", (NAMES[8], False, 1), NAMES[0])
     assert (target.clips[0].outranked, target.typical in NAMES[2::4]) == (1 / 6, True)
 
 
@@ -65,7 +64,7 @@ def test_silence_stays_dark_and_a_long_clip_is_cut():
 
 def test_each_clip_is_drawn_once_however_often_the_report_is_written(rows):
     audio = {("fan", name): Tone(100 * place, seconds=0.3) for place, name in enumerate(NAMES, 1)}
-    pages = [report_html(rows, audio=dict(audio)) for _ in range(2)]
+    pages = [report_html(rows, audio=audio.__getitem__) for _ in range(2)]
     reads = [tone.reads for tone in audio.values()]
     assert (pages[0] == pages[1], max(reads), sum(reads)) == (True, 1, pages[0].count("<audio"))
     assert "<audio" not in report_html(rows)

@@ -6,7 +6,7 @@ from made_up import write, write_system
 
 from firstshot.common.errors import InputError
 from firstshot.common.storage.files import locked
-from firstshot.eval.own_files import SIGNATURES, require_own_results
+from firstshot.eval.exports import SIGNATURES, require_own_results
 from firstshot.eval.report import report_html
 
 NAMES = [*SIGNATURES, "a_result.csv"]

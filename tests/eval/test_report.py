@@ -7,7 +7,7 @@ from made_up import write_record, write_system
 
 from firstshot.common.dcase.editions import Task
 from firstshot.eval import figures
-from firstshot.eval.trials import Trials
+from firstshot.eval.scoring import UnitResult
 
 ODD_NAME = "<b onclick=x>Zoë #1 & co"
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
@@ -16,11 +16,11 @@ QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "
 def trials(scores, flagged=None):
     anomalous = np.arange(len(scores)) >= len(scores) // 2
     flagged = None if flagged is None else np.array(flagged, dtype=bool)
-    return Trials(list("abcdef"), anomalous, np.zeros_like(anomalous), np.array(scores, dtype=float), flagged)
+    return UnitResult(Task.IDS, anomalous, np.zeros_like(anomalous), np.array(scores, dtype=float), flagged, "abcdef")
 
 
 def test_the_curve_of_four_clips():
-    assert figures.roc_curves(trials([1, 3, 2, 4]), Task.IDS) == {"auc": "0,100 0,50 50,50 50,0 100,0"}
+    assert figures.roc_curves(trials([1, 3, 2, 4])) == {"auc": "0,100 0,50 50,50 50,0 100,0"}
 
 
 def test_mistakes_are_wrong_decisions_or_else_clips_out_of_order():

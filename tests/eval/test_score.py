@@ -71,6 +71,27 @@ def test_a_faulty_list_is_named(cli, text, message):
     )
 
 
+@pytest.mark.parametrize("machine", ["ToyCar", "ToyTrain"])
+def test_the_labelled_names_of_two_machines_of_2022_are_refused_wherever_they_come_from(score, cli, machine):
+    options = {"year": 2022, "count": 8, "machines": [machine]}
+    write_system("anonymous", **options)
+    write_system("renamed", labelled=True, **options)
+    write_truth("evaluator", **options)
+    pairs = [pair for *_, names in files_of(**options) for pair in names]
+    write("baseline/datasets/eval_data_list_2022.csv", "\n".join([machine, *map(",".join, pairs)]))
+    write("saved again.csv", "\r\n".join([f"\ufeff{machine};", *map(";".join, pairs[::-1])]))
+    for folder, truth in [("anonymous", "baseline"), ("anonymous", "saved again.csv"), ("renamed", "evaluator")]:
+        outcome = cli("score", folder, "--ground-truth", truth)
+        assert (outcome.status, "contradict" in outcome.err, "dcase2022_evaluator" in outcome.err) == (1, True, True)
+    assert "contradict" in cli("score", "renamed", "--year", 2022).err
+    assert "eval_data_list" not in cli("score", "anonymous").err
+    assert score("anonymous", "--ground-truth", "evaluator")["year"] == 2022
+
+    for path in Path("renamed").glob("*section_03*"):  # the development sections' names are sound
+        write(f"dev/{path.name.replace('_03_', '_00_')}", path.read_text().replace("_03_", "_00_"))
+    assert score("dev", "--year", 2022)["split"] == "dev"
+
+
 @pytest.mark.parametrize("labelled", [False, True])
 def test_a_missing_clip_is_an_error(cli, labelled):
     path = write_system("a", count=20, machines=["shaker"], labelled=labelled, threshold=None) / SCORES

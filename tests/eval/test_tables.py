@@ -9,9 +9,8 @@ from rich.console import Console
 
 from firstshot.common.dcase.run_record import NOT_PRETRAINED, TUNED_ON_TEST
 from firstshot.eval.exports import result_files
-from firstshot.eval.ranking import rankings
+from firstshot.eval.ranking import rankings, read_standings
 from firstshot.eval.report import report_html
-from firstshot.eval.standings import read_standings
 from firstshot.eval.tables import brief_tables, leaders_table, result_tables
 
 
@@ -86,7 +85,9 @@ def test_false_alarms_are_shown_for_each_domain():
 @pytest.mark.parametrize(("year", "split"), [(2022, "evaluation"), (2023, "evaluation"), (2023, "development")])
 def test_a_table_read_alone_has_its_split_and_its_metric(year, split):
     for name in "ab":
-        folder = write_system(f"run/{name}", year=year, count=8, labelled=True)
+        folder = write_system(
+            f"run/{name}", year=year, count=8, machines=["fan"] if year == 2022 else None, labelled=True
+        )
         if split == "development":
             as_development(folder)
     for table in result_tables(rows(0)):

@@ -8,7 +8,7 @@ import yaml
 from made_up import names_of, write, write_record, write_rows, write_system
 
 from firstshot.common import metrics
-from firstshot.eval import weight_search
+from firstshot.eval import weighing as module
 from firstshot.eval.weighing import weigh
 
 ANOMALOUS, TARGET = np.arange(80) % 2 == 1, np.arange(80) // 2 % 2 == 1
@@ -32,9 +32,9 @@ def official(*fused):
     return metrics.harmonic_mean(area for each in fused for area in metrics.official_areas(ANOMALOUS, TARGET, each))
 
 
-@pytest.mark.parametrize("largest_grid", [weight_search.MAX_GRID, 0], ids=["whole grid", "climbing"])
+@pytest.mark.parametrize("largest_grid", [module.MAX_GRID, 0], ids=["whole grid", "climbing"])
 def test_the_weights_are_the_best_of_the_grid(monkeypatch, largest_grid):
-    monkeypatch.setattr(weight_search, "MAX_GRID", largest_grid)
+    monkeypatch.setattr(module, "MAX_GRID", largest_grid)
     fan, valve = write_run({"fan": [2, 1, -1], "valve": [1, 2, -1]}).values()
     grid = [np.array(each) / 10 for each in itertools.product(range(11), repeat=3) if sum(each) == 10]
     best = max(grid, key=lambda weights: official(weights @ fan, weights @ valve))

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from made_up import LABEL, TEAM, pdf, write, write_system
 
-from firstshot.common.storage import zip_paths
+from firstshot.common.storage import zips
 from firstshot.submission.package import package
 from firstshot.submission.team import read_team
 from firstshot.submission.validate import validate
@@ -219,8 +219,7 @@ def test_a_draft_is_checked_against_its_own_clips(tmp_path):
     ],
 )
 def test_zips_past_the_limits_are_refused(monkeypatch, members, message):
-    monkeypatch.setattr(zip_paths, "MAX_MEMBERS", 20)
-    monkeypatch.setattr(zip_paths, "MAX_UNPACKED_BYTES", 2**20)
+    monkeypatch.setattr(zips, "SCORE_LIMITS", zips.SCORE_LIMITS._replace(files=20, megabytes=1))
     (fault,) = checked(members).faults
     assert message in fault.problem
 

@@ -6,11 +6,12 @@ from pathlib import Path
 import pytest
 from flaky_server import DROP, flaky
 
-from firstshot.common.dcase import archives, download
+from firstshot.common.dcase import download
 from firstshot.common.dcase.data_sources import training_folders
 from firstshot.common.dcase.dataset import load_training_units
 from firstshot.common.dcase.editions import EDITIONS
 from firstshot.common.errors import InputError
+from firstshot.common.storage import zips
 
 FAN = "/records/7882613/files/dev_fan.zip"
 RAW = Path("data/dcase2023t2/dev_data/raw")
@@ -31,7 +32,7 @@ def machine_zip(folder, name, parts="*"):
 @pytest.fixture
 def fan_zip(edition, monkeypatch):
     content = machine_zip(edition / "dev_data/raw/GenFan", "fan")
-    monkeypatch.setitem(archives._MD5_2023, "dev_fan", hashlib.md5(content).hexdigest())
+    monkeypatch.setitem(EDITIONS[2023].checksums, "dev_fan", hashlib.md5(content).hexdigest())
     return content
 
 
@@ -67,9 +68,15 @@ def test_a_failed_download_leaves_nothing(cli, server, replies, options, message
 
 def test_an_archive_past_the_size_limit_is_refused(fan_zip, monkeypatch):
     Path("dev_fan.zip").write_bytes(fan_zip)
-    monkeypatch.setattr(archives, "MAX_UNPACKED_BYTES", 1000)
-    with pytest.raises(InputError, match="unpacks to more than"):
-        archives.unpack(Path("dev_fan.zip"), RAW / "fan")
+    monkeypatch.setattr(zips, "DATA_LIMITS", zips.DATA_LIMITS._replace(megabytes=1))
+    with pytest.raises(InputError, match="files or 1 MB"):
+        download.unpack(Path("dev_fan.zip"), RAW / "fan")
+
+
+def test_an_absolute_name_in_a_zip_stays_inside_the_machines_folder(tmp_path):
+    Path("dev_fan.zip").write_bytes(zipped({"/fan/train/a.wav": "", f"{tmp_path}/escaped": ""}))
+    download.unpack(Path("dev_fan.zip"), RAW / "fan")
+    assert {path for path in Path().rglob("*") if path.is_file()} == {Path("dev_fan.zip"), RAW / "fan/train/a.wav"}
 
 
 def test_a_revised_archive_is_fetched_under_its_r2_name(cli, server, edition):
@@ -85,7 +92,7 @@ def test_a_revised_archive_is_fetched_under_its_r2_name(cli, server, edition):
 def test_a_damaged_member_leaves_no_half_machine(fan_zip):
     Path("dev_fan.zip").write_bytes(fan_zip[:900_000] + b"damage" + fan_zip[900_006:])
     with pytest.raises(InputError, match="Download it again"):
-        archives.unpack(Path("dev_fan.zip"), RAW / "fan")
+        download.unpack(Path("dev_fan.zip"), RAW / "fan")
     assert not list(RAW.iterdir())
 
 
@@ -104,10 +111,10 @@ def test_a_damaged_member_leaves_no_half_machine(fan_zip):
     ],
 )
 def test_zip_names_are_written_and_recognised(year, split, machine, expected):
-    assert [(each.record, each.name) for each in archives.archives_of(EDITIONS[year], split, machine)] == expected
+    assert [(each.record, each.name) for each in download.archives_of(EDITIONS[year], split, machine)] == expected
     for _, name in expected:
         Path(name).touch()
-    assert {key: len(zips) for key, zips in archives.zips_in(Path(), split).items()} == {machine: len(expected)}
+    assert {key: len(own) for key, own in download.zips_in(Path(), split).items()} == {machine: len(expected)}
 
 
 def test_a_run_without_data_downloads_it(cli, server, fan_zip, monkeypatch):
@@ -129,7 +136,7 @@ def test_a_download_that_fails_stops_the_run(cli, fan_zip, monkeypatch, caplog):
 
 
 def test_a_server_that_goes_away_between_two_zips_is_not_offline(cli, fan_zip, monkeypatch):
-    monkeypatch.setitem(archives._MD5_2023, "dev_ToyCar", hashlib.md5(fan_zip).hexdigest())
+    monkeypatch.setitem(EDITIONS[2023].checksums, "dev_ToyCar", hashlib.md5(fan_zip).hexdigest())
     with flaky(monkeypatch, fan_zip, [1.0], closes_after=1) as leaving:
         monkeypatch.setattr(download, "ZENODO", leaving.url)
         outcome = cli("run", "dev", "--systems", "gisp_max_gmm")

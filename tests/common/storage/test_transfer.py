@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from flaky_server import DROP, flaky
 
-from firstshot.common.errors import DownloadError
-from firstshot.common.storage.transfer import Remedies, UnreachableError, is_reachable, retrieve
+from firstshot.common.errors import DownloadError, UnreachableError
+from firstshot.common.storage.transfer import Remedies, is_reachable, retrieve
 
 CONTENT, OTHER = (np.random.default_rng(seed).bytes(100_000) for seed in (0, 1))
 MD5 = hashlib.md5(CONTENT).hexdigest()
@@ -78,7 +78,7 @@ def test_offline_is_when_nothing_answers(monkeypatch):
     with pytest.raises(UnreachableError, match="offline"):
         fetch(CLOSED)
     assert left_behind() == []
-    with flaky(monkeypatch, CONTENT, [DROP, DROP, 503, 404]) as server:
+    with flaky(monkeypatch, CONTENT, [DROP, 503, 404]) as server:
         assert [is_reachable(address) for address in (CLOSED, *[server.url] * 4)] == [False, True, True, False, True]
 
 
