@@ -6,11 +6,16 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from firstshot.common.audio.reading import AUDIO_SUFFIXES, Audio, open_audio
+from firstshot.common.audio.reading import Audio, open_audio
 from firstshot.common.errors import InputError, listed
 from firstshot.common.progress_bars import progress
 from firstshot.common.storage.files import as_path, visible
 
+AUDIO_SUFFIXES = (
+    *(".wav", ".wave", ".bwf", ".rf64", ".w64", ".aif", ".aiff", ".aifc", ".au", ".caf", ".flac", ".wv", ".ape"),
+    *(".mp3", ".mp2", ".ogg", ".oga", ".opus", ".m4a", ".aac", ".wma", ".amr", ".ac3", ".mka", ".weba"),
+    *(".mp4", ".m4v", ".mov", ".3gp", ".webm", ".mkv", ".avi", ".wmv", ".asf", ".flv", ".mpg", ".mts", ".m2ts"),
+)
 MAX_RECORDING_SECONDS = 7 * 24 * 3600
 MAX_DEPTH = 32
 STREAM = Path("-")  # in place of a file

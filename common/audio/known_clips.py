@@ -2,14 +2,11 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from firstshot.common.audio.decoded_tracks import Block, DecodedTrack
-from firstshot.common.audio.file_tracks import SoundTrack
 from firstshot.common.audio.parallel import extract
-from firstshot.common.audio.reading import MAX_SECONDS, Audio, open_audio, whole_audio
+from firstshot.common.audio.reading import Audio, open_audio
 from firstshot.common.errors import InputError
 from firstshot.common.progress_bars import Tick, uncounted
 from firstshot.common.state import State
@@ -54,7 +51,7 @@ def _open_folder(
     for path in paths:
         stat, entry = _stat(path), entries.get(path.name)
         if entry and entry["stat"] == stat:
-            opened[path] = _recalled(path, channel, entry)
+            opened[path] = Audio.from_header(path, entry["header"], channel)
             tick()
         else:
             unknown[path] = stat
@@ -63,7 +60,7 @@ def _open_folder(
         opened[path] = outcome
         tick()
         if isinstance(outcome, Audio):
-            entries[path.name] = _entry(outcome, stat)
+            entries[path.name] = {"stat": stat, "header": outcome.header()}
     if unknown:
         cache.put("clips", key, State(notes=entries))
     return opened
@@ -80,21 +77,7 @@ def _stat(path: Path) -> list[int]:
 def _hashed(path: Path, channel: int) -> Audio | InputError:
     try:
         audio = open_audio(path, channel)
-        _ = audio.fingerprint
+        _ = audio.content_key
     except InputError as error:
         return error
     return audio
-
-
-def _entry(audio: Audio, stat: list[int]) -> Entry:
-    track = audio._track
-    header = {each.name: getattr(track, each.name) for each in fields(track) if each.name != "source"}
-    return {"stat": stat, "header": header, "fingerprint": audio.fingerprint}
-
-
-def _recalled(path: Path, channel: int, entry: Entry) -> Audio:
-    header = entry["header"] | {"source": path.absolute(), "stamp": tuple(entry["header"]["stamp"])}
-    if "blocks" in header:
-        header["blocks"] = tuple(Block(*block) for block in header["blocks"])
-    track = DecodedTrack(**header) if "blocks" in header else SoundTrack(**header)
-    return whole_audio(track, channel, MAX_SECONDS, entry["fingerprint"])

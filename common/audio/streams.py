@@ -1,38 +1,37 @@
 """Windows of audio that arrives through a pipe."""
 
 import io
-import math
+import os
+import re
 import uuid
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Generator, Iterator
 from functools import partial
-from typing import Any, BinaryIO
+from itertools import groupby
+from typing import Any, BinaryIO, TypeGuard
 
 import numpy as np
-import soundfile
 
-from firstshot.common.audio.containers import Pipe, audio_stream, decodable, describe, open_container, packets_of
+from firstshot.common.audio.compressed import changes_format, piped_samples
 from firstshot.common.audio.file_tracks import (
-    TOLERATED_SECONDS,
-    cut_off,
-    is_lossy_sound,
-    read_frames,
-    readable,
-    unreadable,
+    BYTES_AT_ONCE,
+    METADATA,
+    WAV_START,
+    plain_samples,
+    read_wav_header,
 )
-from firstshot.common.audio.in_memory import ArrayTrack
-from firstshot.common.audio.packets import BlockDecoder, mark_blocks
 from firstshot.common.audio.reading import MAX_SECONDS, MIN_SECONDS, Audio
-from firstshot.common.audio.tracks import full_scale, require_finite
-from firstshot.common.audio.wav_chunks import Read, Sequel, WavHeader, is_wav, read_header, read_sequel
+from firstshot.common.audio.tracks import ArrayTrack, full_scale, readable, unreadable
 from firstshot.common.errors import InputError
 
 NAME = "The stream"
-MOST_BYTES_AT_ONCE = 2**18
-PROBED_MICROSECONDS = "500000"  # ffmpeg would hold back 5 s to learn the format
+PARTIAL_WAV_START = re.compile(rb"R(?:I|IF|F|F6|(?:IFF|F64).{0,7})?\Z", re.DOTALL)
 
-Encoding = dict[str, Any]  # the fields of a `Track` that describe the format
-Piece = tuple[Encoding, np.ndarray]  # with (channels, frames)
+Piece = tuple[dict[str, Any], np.ndarray]  # the fields of a `Track` that describe the format, and (channels, frames)
+
+
+def is_stream(given: object) -> TypeGuard[BinaryIO]:
+    """Whether it is an open file of any class, and not a path or audio."""
+    return hasattr(given, "read") and not isinstance(given, os.PathLike | Audio)
 
 
 def stream_windows(file: BinaryIO, seconds: float) -> Iterator[Audio]:
@@ -40,140 +39,129 @@ def stream_windows(file: BinaryIO, seconds: float) -> Iterator[Audio]:
 
     The last is shorter unless the stream ends with a window. It is left out if it is too short to be a clip.
 
-    >>> wav = io.BytesIO()
-    >>> soundfile.write(wav, np.zeros(40_000), 16_000, format="WAV")
+    >>> import soundfile
+    >>> soundfile.write(wav := io.BytesIO(), np.zeros(40_000), 16_000, format="WAV")
     >>> [(each.start_seconds, each.seconds) for each in stream_windows(io.BytesIO(wav.getvalue()), 1)]
     [(0.0, 1.0), (1.0, 1.0), (2.0, 0.5)]
     """
     if not MIN_SECONDS <= seconds <= MAX_SECONDS:
         raise InputError(f"A window must last {MIN_SECONDS} to {MAX_SECONDS} s, not {seconds}.")
-    windows = WindowCutter(seconds)
-    try:
-        for piece in _pieces(file):
-            yield from windows.add(*piece)
-    except InputError:
-        yield from windows.rest()
-        raise
-    yield from windows.rest()
-    if not windows.frames_given:
+    if isinstance(file, io.TextIOBase):
+        raise InputError(f'{NAME} is open as text. Open it with "rb", or give sys.stdin.buffer.')
+    source, first_frame = uuid.uuid4(), 0
+    for description, samples in _gathered(_pieces(file), seconds):
+        frames, start_seconds = samples.shape[1], first_frame / description["rate"]
+        track = ArrayTrack(source=source, frames=frames, start_seconds=start_seconds, samples=samples, **description)
+        yield Audio(track, 0, frames)
+        first_frame += frames
+    if not first_frame:
         raise InputError(f"{NAME} ended with less than {MIN_SECONDS} s of audio. Check the program that writes it.")
 
 
-class WindowCutter:
-    """Gathers pieces of any size into windows."""
+def _gathered(pieces: Iterator[Piece], seconds: float) -> Iterator[Piece]:
+    """Pieces of any size as windows. What arrived before an error is given first."""
+    description: dict[str, Any] = {}
+    waiting, frames, failure = [], 0, None
+    try:
+        for own, samples in pieces:
+            description = description or own
+            if own != description:
+                raise changes_format(NAME)
+            waiting.append(samples)
+            frames += samples.shape[1]
+            while frames >= (size := max(round(seconds * own["rate"]), 1)):
+                joined = np.hstack(waiting) if len(waiting) > 1 else waiting[0]
+                waiting, frames = [joined[:, size:]], frames - size
+                yield description, joined[:, :size].copy()
+    except InputError as error:
+        failure = error
+    if frames and frames >= MIN_SECONDS * description["rate"]:
+        yield description, np.hstack(waiting)
+    if failure:
+        raise failure
 
-    def __init__(self, seconds: float) -> None:
-        self.frames_given = 0
-        self._seconds = seconds
-        self._blank: ArrayTrack | None = None  # all that the windows share
-        self._encoding: Encoding = {}
-        self._waiting: list[np.ndarray] = []
-        self._frames_waiting = 0
 
-    def add(self, encoding: Encoding, samples: np.ndarray) -> Iterator[Audio]:
-        """The windows that these samples complete."""
-        if self._blank is None:
-            self._blank = ArrayTrack(source=uuid.uuid4(), frames=0, samples=samples, **encoding)
-            self._encoding = encoding
-        if encoding != self._encoding:
-            raise InputError(f"{NAME} changes its rate or channels part way. Pass it through ffmpeg.")
-        self._waiting.append(samples)
-        self._frames_waiting += samples.shape[1]
-        size = max(round(self._seconds * self._blank.rate), 1)
-        while self._frames_waiting >= size:
-            yield self._take(self._blank, size)
+class Pipe:
+    """Bytes that can only be read in order, beginning with any that were already taken."""
 
-    def rest(self) -> Iterator[Audio]:
-        if self._blank and self._frames_waiting >= MIN_SECONDS * self._blank.rate:
-            yield self._take(self._blank, self._frames_waiting)
+    def __init__(self, read_some: Callable[[int], bytes], taken: bytes = b"") -> None:
+        self._read_some, self._unread = read_some, taken
 
-    def _take(self, blank: ArrayTrack, frames: int) -> Audio:
-        joined = np.hstack(self._waiting) if len(self._waiting) > 1 else self._waiting[0]
-        start_seconds = self.frames_given / blank.rate
-        track = replace(blank, frames=frames, samples=joined[:, :frames].copy(), start_seconds=start_seconds)
-        self._waiting = [joined[:, frames:]]
-        self._frames_waiting -= frames
-        self.frames_given += frames
-        return Audio(track, 0, frames)
+    def read(self, count: int) -> bytes:
+        """What has arrived, up to `count` bytes. Nothing only at the end."""
+        content = self._unread or self._read_some(count)
+        self._unread = content[count:]
+        return content[:count]
+
+    def read_fully(self, count: int) -> bytes:
+        """Fewer bytes only at the end."""
+        content = bytearray()
+        while len(content) < count and (more := self.read(count - len(content))):
+            content += more
+        return bytes(content)
 
 
 def _pieces(file: BinaryIO) -> Iterator[Piece]:
     read_some = getattr(file, "read1", file.read)  # a buffered file's `read` waits until it has all
-    read = partial(_read_all, read_some)
     with readable(NAME):
-        start = read(12)
-        if not start:
-            return
-        if not is_wav(start):
-            yield from _decoded_pieces(Pipe(read_some, start))
-        elif (header := read_header(start, read)) is None:
-            raise unreadable(NAME, "its WAV header is incomplete")
-        elif header.is_plain:
-            yield from _wav_pieces(header, read_some)
-        else:
-            yield from _decoded_pieces(Pipe(read_some, header.raw), ignore_length="1")
+        start = Pipe(read_some).read_fully(12)
+        pipe, is_cut_off = Pipe(read_some, start), False
+        if WAV_START.search(start):
+            for _, chunks in groupby(_numbered_chunks(pipe), key=lambda each: each[0]):
+                is_cut_off = yield from _wav_pieces(content for _, content in chunks if content)
+        elif start:
+            yield from piped_samples(pipe.read, NAME)
+    if is_cut_off:
+        raise InputError(f"{NAME} is cut off: it is shorter than its header says. Check the program that writes it.")
 
 
-def _read_all(read_some: Read, count: int) -> bytes:
-    content = bytearray()
-    while len(content) < count and (more := read_some(count - len(content))):
-        content += more
-    return bytes(content)
+def _numbered_chunks(pipe: Pipe) -> Iterator[tuple[int, bytes]]:
+    """The bytes as they arrive, each with the number of the WAV file that they belong to.
+
+    arecord begins another after each 2 GB, and a recorder that reconnects may do so at any byte.
+    """
+    number, held = 0, b""
+    while arrived := pipe.read(BYTES_AT_ONCE):
+        content, start = held + arrived, 0
+        for header in WAV_START.finditer(content):
+            yield number, content[start : header.end() - 12]
+            number, start = number + 1, header.end() - 12
+        unsure = PARTIAL_WAV_START.search(content, max(len(content) - 11, start))
+        end = unsure.start() if unsure else len(content)
+        yield number, content[start:end]
+        held = content[end:]
+    yield number, held
 
 
-def _wav_pieces(first: WavHeader, read_some: Read) -> Iterator[Piece]:
-    """ffmpeg would stop at the stated length, or else play the headers that arecord repeats every 2 GB."""
-    read = partial(_read_all, read_some)
-    header: WavHeader | None = first
-    while header and header.is_plain:
-        stated = WavSamples(header)
-        yield from stated.pieces(read_some, header.stated_bytes)
-        if header.seconds_missing(stated.bytes_read) > TOLERATED_SECONDS:
-            raise cut_off(NAME)
-        sequel, taken = read_sequel(header, read)
-        if sequel is Sequel.SAMPLES:
-            yield from stated.pieces(Pipe(read_some, taken).read, math.inf)
-        if sequel is not Sequel.ANOTHER_FILE:
-            return
-        header = read_header(taken, read)
-    if header:
-        raise InputError(f"{NAME} changes its encoding part way. Pass it through ffmpeg.")
+def _wav_pieces(chunks: Iterator[bytes]) -> Generator[Piece, None, bool]:
+    """The samples of one WAV file, which may go on past its stated end. Returns whether it was cut off."""
+    pipe = Pipe(lambda _: next(chunks, b""))
+    header = read_wav_header(pipe.read_fully(12), pipe.read_fully)
+    if header is None:
+        if pipe.read(1):
+            raise unreadable(NAME, "its WAV header is damaged")
+        return False
+    if header.subtype is None:
+        yield from piped_samples(Pipe(pipe.read, header.raw).read, NAME, ignores_length=True)
+        return False
+    bytes_read, content = 0, b""
+    for arrived in _sample_chunks(pipe, header.stated_bytes):
+        bytes_read, content = bytes_read + len(arrived), content + arrived
+        whole = len(content) - len(content) % header.frame_bytes
+        if whole:
+            yield (
+                header.description(),
+                full_scale(plain_samples(content[:whole], header.subtype, header.channels, NAME)),
+            )
+        content = content[whole:]
+    return header.is_cut_off(bytes_read)
 
 
-class WavSamples:
-    """Decodes whole frames, wherever the pipe breaks the bytes."""
-
-    def __init__(self, header: WavHeader) -> None:
-        self.bytes_read = 0
-        self._header = header
-        self._part_of_frame = b""
-
-    def pieces(self, read_some: Read, up_to_byte: float) -> Iterator[Piece]:
-        while self.bytes_read < up_to_byte:
-            arrived = read_some(int(min(up_to_byte - self.bytes_read, MOST_BYTES_AT_ONCE)))
-            if not arrived:
-                return
-            self.bytes_read += len(arrived)
-            content = self._part_of_frame + arrived
-            whole = len(content) - len(content) % self._header.frame_bytes
-            self._part_of_frame = content[whole:]
-            if whole:
-                yield self._decode(content[:whole])
-
-    def _decode(self, content: bytes) -> Piece:
-        with soundfile.SoundFile(io.BytesIO(self._header.file_of(content))) as file:
-            samples = full_scale(read_frames(file, len(content) // self._header.frame_bytes).T)
-            require_finite(samples, NAME)
-            is_lossy = is_lossy_sound(file)
-            return {"rate": file.samplerate, "channels": file.channels, "format": "WAV", "is_lossy": is_lossy}, samples
-
-
-def _decoded_pieces(pipe: Pipe, **options: str) -> Iterator[Piece]:
-    reason = "it is damaged, or its format cannot be piped. Pass it through `ffmpeg -i ... -f wav -`"
-    with decodable(NAME, reason), open_container(pipe, analyzeduration=PROBED_MICROSECONDS, **options) as container:
-        stream = audio_stream(container, NAME)
-        encoding = describe(stream)
-        for lead_in, packet in mark_blocks(stream, packets_of(container, stream), NAME):
-            if lead_in is not None:
-                decoder = BlockDecoder(stream, lead_in, NAME)
-            yield encoding, full_scale(decoder.decode([packet]))
+def _sample_chunks(pipe: Pipe, stated_bytes: int) -> Iterator[bytes]:
+    while stated_bytes and (arrived := pipe.read(min(stated_bytes, BYTES_AT_ONCE))):
+        stated_bytes -= len(arrived)
+        yield arrived
+    following = pipe.read_fully(16)
+    if len(following) == 16 and not METADATA.match(following):
+        yield following
+        yield from iter(partial(pipe.read, BYTES_AT_ONCE), b"")

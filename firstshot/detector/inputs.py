@@ -11,8 +11,7 @@ import numpy as np
 
 from firstshot.common.audio.audio_files import audio_paths, printable
 from firstshot.common.audio.clip import Clip
-from firstshot.common.audio.in_memory import MAX_CHANNELS, array_track
-from firstshot.common.audio.reading import MAX_SECONDS, Audio, open_audio, whole_audio
+from firstshot.common.audio.reading import MAX_CHANNELS, Audio, audio_from, open_audio
 from firstshot.common.dcase.clip_names import parse_name
 from firstshot.common.dcase.dataset import recording_of
 from firstshot.common.errors import InputError, listed
@@ -42,8 +41,8 @@ def open_given(clips: Any, sample_rate: int | None) -> list[Given]:
             raise InputError(f"Clip {number} is no path. Give an array with its rate, as in sample_rate=16_000.")
         else:
             try:
-                track = array_track(item, sample_rate, borrow=True)  # no audio is kept once the call has returned
-                given.append(Given(whole_audio(track, 0, MAX_SECONDS), None))
+                audio = audio_from(item, sample_rate, copy=False)  # none is kept once the call has returned
+                given.append(Given(audio, None))
             except InputError as error:
                 faults.append(f"clip {number}: {error}")
     if faults:

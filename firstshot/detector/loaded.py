@@ -38,6 +38,8 @@ class LoadedTrack(Track):
         """With each channel's gain undone."""
         return replace(self, gains_db=tuple((channel, -gain) for channel, gain in gains_db.items()))
 
-    def read(self, channel: int, start: int, stop: int) -> np.ndarray:
-        decibels = dict(self.gains_db).get(channel, 0)
-        return self.samples[channel][start:stop] * np.float32(10 ** (decibels / 20))
+    def read(self, start: int, stop: int, channels: slice) -> np.ndarray:
+        gains, wanted = dict(self.gains_db), range(self.channels)[channels]
+        return np.stack(
+            [self.samples[each][start:stop] * np.float32(10 ** (gains.get(each, 0) / 20)) for each in wanted]
+        )

@@ -26,7 +26,7 @@ def test_processes_give_the_same_files_and_leave_the_samples_to_the_workers(edit
     as_if_large(monkeypatch)
     monkeypatch.setenv("FIRSTSHOT_CACHE", str(tmp_path / "another cache"))
     monkeypatch.setattr("firstshot.eval.report._media_of", lambda *clip: None)
-    monkeypatch.setattr("firstshot.common.audio.file_tracks.SoundTrack.read", lambda *_: pytest.fail("read here"))
+    monkeypatch.setattr("firstshot.common.audio.file_tracks.WavTrack.read", lambda *_: pytest.fail("read here"))
     assert csvs_of_run(edition, "several") == in_one_process != {}
 
 

@@ -9,9 +9,9 @@ import pytest
 import soundfile
 from recorded import RATE, chunk, decoded_in_one_go, encoded, hum, saved, stating, stereo, wav_bytes
 
-from firstshot.common.audio import decoded_tracks
-from firstshot.common.audio.packets import BlockDecoder
-from firstshot.common.audio.reading import AUDIO_SUFFIXES, open_audio
+from firstshot.common.audio import compressed
+from firstshot.common.audio.audio_files import AUDIO_SUFFIXES
+from firstshot.common.audio.reading import open_audio
 from firstshot.common.errors import InputError
 
 # A name, its codec, what `format` says, and the writer's options.
@@ -32,8 +32,8 @@ COMPRESSED = [
 @pytest.fixture
 def short_blocks(monkeypatch):
     """So that a few seconds are several blocks, of which few are kept."""
-    monkeypatch.setattr("firstshot.common.audio.packets.BLOCK_FRAMES", 2**15)
-    monkeypatch.setattr(decoded_tracks, "KEPT_SAMPLES", 0)
+    monkeypatch.setattr("firstshot.common.audio.compressed.BLOCK_FRAMES", 2**15)
+    monkeypatch.setattr(compressed, "KEPT_SAMPLES", 0)
 
 
 def with_content(name, content):
@@ -90,12 +90,12 @@ def test_reading_backwards_decodes_each_block_once_and_opens_the_file_twice(shor
         original = getattr(owner, method)
         monkeypatch.setattr(owner, method, lambda *given: calls.append(method) or original(*given))
 
-    counting(BlockDecoder, "decode")
-    counting(decoded_tracks.BlockReader, "_rewind")
+    counting(compressed.Decoder, "samples")
+    counting(compressed.BlockReader, "_reopen")
     for window in reversed(audio.windows(1)):
         window.read(RATE)
-    assert (calls.count("decode"), calls.count("_rewind")) == (len(audio._track.blocks), 2)
-    assert calls.count("decode") >= 8
+    assert (calls.count("samples"), calls.count("_reopen")) == (len(audio._track.blocks), 2)
+    assert calls.count("samples") >= 8
 
 
 @pytest.mark.parametrize("stated", [0, 2 * RATE, 6 * RATE + 44, 2**31, 2**32 - 1])
@@ -178,18 +178,36 @@ def test_a_variable_rate_mp3_stream_without_its_length():
         assert open_audio(headless).seconds == pytest.approx(10, abs=0.1)
 
 
-@pytest.mark.parametrize("suffix", ["wav", "aiff", "w64", "rf64", "au", "ogg", "flac", "mp3", "wma", "webm", "m4a"])
-def test_a_file_cut_in_half_is_named(capfd, suffix):
+def halved(suffix):
+    """Six seconds, of which half of the bytes are lost. Also gives the samples of the whole."""
     codec = {"wma": "wmav2", "webm": "libopus", "m4a": "aac"}.get(suffix)
     path = encoded(f"a.{suffix}", hum(0, 6), codec) if codec else saved(f"a.{suffix}", hum(0, 6))
-    assert open_audio(path).seconds == pytest.approx(6, abs=0.1)
-    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    audio = open_audio(path)
+    assert audio.seconds == pytest.approx(6, abs=0.1)
+    whole = audio.read(audio.native_rate)
+    return with_content(path, path.read_bytes()[: path.stat().st_size // 2]), whole
+
+
+@pytest.mark.parametrize("suffix", ["wav", "rf64", "m4a"])
+def test_a_file_cut_in_half_is_named(capfd, suffix):
     with pytest.raises(InputError, match=rf"a\.{suffix} (is cut off|.*incomplete)"):
-        open_audio(path)
+        open_audio(halved(suffix)[0])
     assert capfd.readouterr().err == ""
 
 
-@pytest.mark.parametrize(("name", "codec"), [("a.mp3", "mp3"), ("a.m4a", "aac"), ("a.flac", "flac")])
+@pytest.mark.parametrize("suffix", ["wav", "rf64", "aiff", "w64", "au", "ogg", "flac", "mp3", "wma", "webm"])
+def test_what_is_left_of_a_file_cut_in_half_can_be_read(capfd, suffix):
+    (path, whole), notices = halved(suffix), []
+    audio = open_audio(path, on_cut_off=notices.append)
+    with av.open(str(path)) as container:
+        lengths = [float(packet.duration * packet.time_base) for packet in container.demux() if packet.size]
+    assert audio.seconds == pytest.approx(sum(lengths), abs=0.1 + lengths[-1])  # the last packet may be broken
+    before_the_cut = audio.read(audio.native_rate, 0, -2000)
+    np.testing.assert_allclose(before_the_cut, whole[: len(before_the_cut)], atol=1e-6)
+    assert (len(notices), capfd.readouterr().err) == (suffix in ("wav", "rf64"), "")
+
+
+@pytest.mark.parametrize(("name", "codec"), [("a.m4a", "aac"), ("a.flac", "flac")])
 def test_a_hole_in_a_file_is_named(short_blocks, name, codec):
     content = bytearray(encoded(name, hum(0, 10), codec).read_bytes())
     tenth = len(content) // 10
@@ -239,7 +257,7 @@ def test_a_file_cannot_point_to_another(name, text):
 )
 def test_what_is_no_audio_is_named(capfd, name, content, message):
     with pytest.raises(InputError, match=f"{name}.*{message}"):
-        open_audio(with_content(name, content))
+        open_audio(with_content(name, content)).read(RATE)
     assert capfd.readouterr().err == ""
 
 

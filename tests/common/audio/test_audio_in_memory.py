@@ -1,3 +1,4 @@
+import json
 import pickle
 import shutil
 from pathlib import Path
@@ -8,10 +9,10 @@ import soundfile
 import soxr
 from recorded import RATE, encoded, hum, saved, stereo
 
-from firstshot.common.audio.file_tracks import SoundTrack
-from firstshot.common.audio.in_memory import ArrayTrack
+from firstshot.common.audio.file_tracks import WavTrack
 from firstshot.common.audio.known_clips import open_clips
-from firstshot.common.audio.reading import audio_from, open_audio
+from firstshot.common.audio.reading import Audio, audio_from, open_audio
+from firstshot.common.audio.tracks import ArrayTrack
 from firstshot.common.errors import InputError
 from firstshot.common.storage.cache import Cache
 
@@ -75,7 +76,7 @@ def test_a_window_of_a_window_knows_its_place():
 @pytest.mark.parametrize("is_file", [True, False])
 def test_equality_needs_no_samples_and_survives_pickling(monkeypatch, is_file):
     audio = open_audio(saved("a.wav", stereo(2))) if is_file else audio_from(stereo(2), RATE)
-    monkeypatch.setattr(SoundTrack if is_file else ArrayTrack, "read", None)
+    monkeypatch.setattr(WavTrack if is_file else ArrayTrack, "read", None)
     first, second = audio.windows(1)
     others = [audio, first, second, first.on_channel(1), first.with_gain(6), first.limited_to(8000)]
     assert len({*others, *pickle.loads(pickle.dumps(others))}) == 6
@@ -118,7 +119,7 @@ def test_a_piece_at_another_rate_is_exact_and_reads_only_its_surroundings(monkey
     np.testing.assert_array_equal(audio.read(new_rate, 19 * new_rate, -7), whole[19 * new_rate : -7])
 
     asked, read = [], ArrayTrack.read
-    monkeypatch.setattr(ArrayTrack, "read", lambda *given: asked.append(given[3] - given[2]) or read(*given))
+    monkeypatch.setattr(ArrayTrack, "read", lambda *given: asked.append(given[2] - given[1]) or read(*given))
     np.testing.assert_array_equal(audio.read(new_rate, 30 * new_rate, 31 * new_rate), whole[30 * new_rate :][:new_rate])
     assert sum(asked) < 21 * rate
 
@@ -129,7 +130,7 @@ def test_known_clips_are_not_opened_again(monkeypatch):
     expected = [open_audio(path).fingerprint for path in paths]
     with monkeypatch.context() as patch:
         patch.setattr("firstshot.common.audio.reading.file_track", None)
-        patch.setattr("firstshot.common.audio.reading.Audio.read", None)
+        patch.setattr("firstshot.common.audio.reading.Audio.read_channels", None)
         again = open_clips(paths, 0, Cache(), 2)
         assert again == first
         assert [each.fingerprint for each in pickle.loads(pickle.dumps(again))] == expected
@@ -141,3 +142,74 @@ def test_known_clips_are_not_opened_again(monkeypatch):
     assert (changed.fingerprint != expected[0], same.fingerprint) == (True, expected[1])
     assert ("c.wav cannot be read" in str(broken), "d.wav cannot be read" in str(missing)) == (True, True)
     assert "no channel 1" in str(open_clips(paths[:1], 1, Cache(), 1)[0])
+
+
+def counted_reads(monkeypatch):
+    reads, read = [], WavTrack.read
+    monkeypatch.setattr(WavTrack, "read", lambda *given: reads.append(given[1:3]) or read(*given))
+    return reads
+
+
+@pytest.mark.parametrize("rate", [RATE, 8000])
+def test_all_channels_at_once_are_the_channels_one_by_one(monkeypatch, rate):
+    window = open_audio(saved("a.wav", stereo(2))).windows(1)[1].with_gain(3)
+    expected, reads = [window.on_channel(channel).read(rate, 5, -7) for channel in (0, 1)], counted_reads(monkeypatch)
+    np.testing.assert_array_equal(window.read_channels(rate, 5, -7), expected)
+    assert (len(reads), window.read_channels(rate, 5, 5).shape) == (1, (2, 0))
+
+
+def test_loaded_audio_is_the_same_and_has_read_the_file_once(monkeypatch):
+    def described(audio):
+        samples = [audio.read(RATE).tolist(), audio.on_channel(0).read(8000).tolist()]
+        return samples, str(audio), audio.offset, audio.channel, audio.format, audio.fingerprint, audio.content_key
+
+    def window():
+        return open_audio("a.wav", 1).windows(0.5)[1].with_gain(3)
+
+    saved("a.wav", stereo(1))
+    expected, reads = described(window()), counted_reads(monkeypatch)
+    assert (described(window().loaded()), len(reads)) == (expected, 1)
+    assert window().loaded() != window().with_gain(3).loaded()
+
+
+def test_the_content_key_covers_all_channels_and_is_computed_once(monkeypatch):
+    audio, reads = open_audio(saved("a.wav", stereo(1))), counted_reads(monkeypatch)
+    keys = {audio.content_key, audio.content_key, audio.on_channel(1).content_key}
+    assert (len(keys), audio.on_channel(1).fingerprint in audio.content_key, len(reads)) == (2, True, 1)
+    other = open_audio(saved("b.wav", stereo(1) * [1, 0.5]))
+    assert (other.fingerprint, other.content_key in keys) == (audio.fingerprint, False)
+    assert audio.content_key not in {each.content_key for each in (audio.cut(0, 8000), audio.with_gain(1))}
+
+
+def test_fingerprints_are_those_that_stored_models_hold():
+    samples = (np.arange(8000) * 7919 % 2001 - 1000).astype(np.int16)
+    assert audio_from(samples, RATE).fingerprint == "fd964a6fbcca3c060ae4caf7d3ad32f2"
+
+
+@pytest.mark.parametrize("name", ["a.wav", "a.flac", "a.mp3"])
+def test_a_header_gives_the_audio_back_through_json_without_the_file(name):
+    audio = open_audio(saved(name, stereo(1)), 1)
+    key = audio.loaded().content_key
+    Path(name).rename("elsewhere")
+    again = Audio.from_header(Path(name), json.loads(json.dumps(audio.header())), 1)
+    assert (again, again.content_key) == (audio, key)
+    Path("elsewhere").rename(name)
+    np.testing.assert_array_equal(again.read(RATE), open_audio(name, 1).read(RATE))
+    with pytest.raises(ValueError, match="whole file"):
+        audio.cut(0, 8000).header()
+
+
+def test_joined_and_processed_samples_keep_their_place_and_are_other_audio():
+    audio = open_audio(saved("a.wav", stereo(3)), 1)
+    _, second, third = audio.windows(1)
+    joined = second.followed_by(third).cut(4000, 20_000)
+    assert (joined.source, joined.offset, joined.content_key) == (
+        audio.source,
+        20_000,
+        audio.cut(20_000, 36_000).content_key,
+    )
+    mixed, muted = (
+        second.with_samples(gain * second.read_channels(RATE).mean(axis=0, keepdims=True)) for gain in (1, 0)
+    )
+    assert (mixed.channels, mixed.channel, mixed.offset, mixed.read(RATE).any()) == (1, 0, RATE, True)
+    assert (mixed != muted, muted.read(RATE).any()) == (True, False)

@@ -42,7 +42,7 @@ def test_a_stream_has_the_samples_and_times_of_the_file(tmp_path, subtype):
 
 @pytest.mark.parametrize(("format", "codec"), [("adts", "aac"), ("mp3", "mp3"), ("flac", "flac"), ("ogg", "libopus")])
 def test_so_has_a_compressed_stream(monkeypatch, format, codec):
-    monkeypatch.setattr("firstshot.common.audio.packets.BLOCK_FRAMES", 2**15)
+    monkeypatch.setattr("firstshot.common.audio.compressed.BLOCK_FRAMES", 2**15)
     path = encoded("piped", hum(0, 6.5), codec, format=format, piped=True)
     file, pipe = open_audio(path), Trickle(path.read_bytes())
     windows = stream_windows(pipe, 1)
@@ -85,7 +85,7 @@ def test_memory_does_not_grow_with_the_stream():
     [
         (b"", 0, "less than 0.25 s"),
         (wav_bytes(hum(0, 0.1)), 0, "less than 0.25 s"),
-        (wav_bytes(hum(0))[:30], 0, "header is incomplete"),
+        (wav_bytes(hum(0))[:30], 0, "less than 0.25 s"),
         (b"some notes\n" * 500, 0, "cannot be read"),
         (wav_bytes(hum(0, 4))[: 44 + 3 * RATE], 2, "cut off"),
         (wav_bytes(hum(0)) + wav_bytes(hum(0), 8000), 1, "changes its rate"),
