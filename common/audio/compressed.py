@@ -19,6 +19,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import chain, islice, pairwise
+from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
@@ -41,6 +42,7 @@ OPUS_HIGHEST_HZ = 20_000  # RFC 6716, section 2
 BLOCK_FRAMES = 2**18  # The samples of AAC and WMA, and so their stored fingerprints, depend on this and the next two.
 LEAD_IN_FRAMES = 16 * 1152  # an MP3 frame borrows bits from those before it
 USUAL_PACKET_FRAMES = 1024  # for packets that do not say
+PROBED_PACKETS = 50  # a judgement: about a second
 KEPT_SAMPLES = 2**22  # decoded, for each of the two files that were read last
 
 
@@ -96,6 +98,16 @@ def compressed_track(identity: dict[str, Any], max_seconds: float, ignores_lengt
         return CompressedTrack(
             frames=frames, blocks=blocks, ignores_length=ignores_length, **identity, **_describe(stream)
         )
+
+
+def holds_audio(path: Path) -> bool:
+    """Whether a file begins with sound. ffmpeg takes much other data for MP3 or AAC, until it has to decode it."""
+    try:
+        with _decodable(path), path.open("rb") as file, _open_stream(_seekable(file), path) as stream:
+            packets = list(islice(_packets(stream), PROBED_PACKETS))
+            return len(Decoder(stream, [], path).frames(packets)) > len(packets) / 2
+    except (InputError, OSError):
+        return False
 
 
 def piped_samples(

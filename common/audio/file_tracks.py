@@ -28,7 +28,7 @@ from firstshot.common.audio.tracks import (
 )
 from firstshot.common.errors import InputError
 
-OnCutOff = Callable[[str], None]
+OnCutOff = Callable[[str], object]
 
 BYTES_AT_ONCE = 2**18
 MAX_HEADER_BYTES = 2**24

@@ -8,10 +8,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from firstshot.common.audio.audio_files import MAX_RECORDING_SECONDS
+from firstshot.common.audio.audio_files import open_recording
 from firstshot.common.audio.clip import Clip, groups_of
 from firstshot.common.audio.parallel import extract
-from firstshot.common.audio.reading import Audio, open_audio
+from firstshot.common.audio.reading import Audio
 from firstshot.common.errors import InputError
 from firstshot.common.progress_bars import progress
 from firstshot.common.state import Arrays, State, grouped
@@ -72,7 +72,7 @@ class Profile:
         if not self.origins or (origin := self.origins[clip]) is None:
             return None
         with suppress(InputError):
-            whole = open_audio(origin.path, self._first_channel, MAX_RECORDING_SECONDS)
+            whole = open_recording(origin.path, self._first_channel)
             audio = whole.cut(origin.first_frame, origin.first_frame + origin.frames)
             if audio.fingerprint == origin.fingerprint:
                 return audio.on_channel(channel) if channel in self.channels else audio

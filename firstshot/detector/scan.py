@@ -2,14 +2,13 @@
 
 import logging
 from collections.abc import Iterator, Mapping
-from io import IOBase
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import BinaryIO
 
 from firstshot.common.audio.audio_files import STREAM, Paths, open_files
 from firstshot.common.audio.parallel import extract
 from firstshot.common.audio.reading import Audio
-from firstshot.common.audio.streams import stream_windows
+from firstshot.common.audio.streams import is_stream, stream_windows
 from firstshot.common.errors import InputError
 from firstshot.detector.batches import batches_as_they_arrive, batches_of_files
 from firstshot.detector.cutting import windows_of_files, windows_of_stream
@@ -31,16 +30,17 @@ class RecordingScan:
     def __init__(self, judge: Judge, recordings: Recordings, skips_unreadable: bool = False) -> None:
         self.judge = judge
         self.files: Mapping[Path, Audio] = {}
-        self.notices: list[str] = []  # how the audio differs from the training audio
+        self.notices: list[str] = []  # how the audio differs from the training audio, and what was skipped
         self.unreadable: list[str] = []  # a message for each file
         self._skips_unreadable = skips_unreadable
-        self._stream = cast(BinaryIO, recordings) if isinstance(recordings, IOBase) else None
+        self._stream = recordings if is_stream(recordings) else None
         if not self._stream:
             opened = open_files(recordings, min(judge.channels))  # type: ignore[arg-type]
             self.files = opened.readable if skips_unreadable and opened.readable else opened.all()
             for fault in opened.faults:
                 self._skip(InputError(fault))
             self._compare_with_training(self.files)
+            self.notices += opened.notices
 
     @property
     def is_stream(self) -> bool:

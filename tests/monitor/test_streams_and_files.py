@@ -3,6 +3,7 @@ import json
 import signal
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -94,3 +95,13 @@ def test_a_reader_that_leaves_costs_no_traceback_and_no_file(table, status):
         process.stdout.close()
         assert (process.wait(), process.stderr.read()) == (status, b"")
     assert status or len(rows_of(table)) == 16
+
+
+def test_a_fault_is_found_in_a_file_that_was_cut_off_and_in_an_open_temporary_file():
+    content = Path(write("whole.wav", played("..FFFF......"))).read_bytes()
+    Path("cut.wav").write_bytes(content[: len(content) // 2 + 22])
+    assert [each.flagged for each in humming_model().detect("cut.wav")] == [False] * 2 + [True] * 4
+    with tempfile.NamedTemporaryFile(dir=".") as file:
+        file.write(content)
+        file.seek(0)
+        assert [each.flagged for each in humming_model().detect(file)][:6] == [False] * 2 + [True] * 4

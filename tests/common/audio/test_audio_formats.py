@@ -77,6 +77,15 @@ def test_what_libsndfile_writes_reads_as_it_reads_it(short_blocks, name, rate):
     assert_windows_are_pieces(audio, whole)
 
 
+@pytest.mark.parametrize("format", ["WAV", "WAVEX", "RF64"])
+@pytest.mark.parametrize("subtype", ["PCM_U8", "PCM_16", "PCM_24", "PCM_32", "FLOAT", "DOUBLE", "ULAW", "ALAW"])
+def test_a_plain_wav_file_has_exactly_the_samples_that_libsndfile_finds(subtype, format):
+    audio = open_audio(saved("a.wav", stereo(0.5), subtype=subtype, format=format))
+    expected = soundfile.read("a.wav", dtype="float32")[0].T
+    np.testing.assert_array_equal(audio.read_channels(RATE, 3), expected[:, 3:])
+    assert (audio.format, audio.is_lossy) == ("WAV", subtype in ("PCM_U8", "ULAW", "ALAW"))
+
+
 def test_an_m4a_file_has_its_own_length_without_the_encoders_silence():
     assert open_audio(encoded("a.m4a", hum(0, 1.01), "aac")).frames == 16_160
 
@@ -225,6 +234,9 @@ def test_joined_files_are_read_whole_or_refused():
     for name in ("a.wav", "a.ogg", "a.flac"):
         with pytest.raises(InputError, match="files joined"):
             open_audio(doubled(saved(name, hum(0, 3))))
+    for stated in (0, 2**32 - 1):  # as a recorder that reconnects writes them
+        with pytest.raises(InputError, match="files joined"):
+            open_audio(with_content("a.wav", stating(wav_bytes(hum(0)), stated)[:-1] * 2))
 
 
 @pytest.mark.parametrize("name", ["list.m3u8", "list.mp3", "list.ffconcat", "list.wav"])

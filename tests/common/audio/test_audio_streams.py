@@ -1,27 +1,29 @@
 import io
+import tempfile
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
 from recorded import RATE, chunk, encoded, hum, stating, stereo, wav_bytes
 
 from firstshot.common.audio.reading import open_audio
-from firstshot.common.audio.streams import stream_windows
+from firstshot.common.audio.streams import is_stream, stream_windows
 from firstshot.common.errors import InputError
 
 
 class Trickle:
     """A pipe that breaks its bytes at odd places."""
 
-    def __init__(self, content):
-        self.file = io.BytesIO(content)
+    def __init__(self, content, size=1001):
+        self.file, self.size = io.BytesIO(content), size
 
     def read(self, count):
-        return self.file.read(min(count, 1001))
+        return self.file.read(min(count, self.size))
 
 
-def heard(content, seconds=1):
-    return np.concatenate([window.read(RATE) for window in stream_windows(Trickle(content), seconds)])
+def streamed(content, size=1001):
+    return np.concatenate([window.read(RATE) for window in stream_windows(Trickle(content, size), 1)])
 
 
 @pytest.mark.parametrize("subtype", ["PCM_16", "PCM_24", "PCM_U8", "FLOAT", "ULAW", "IMA_ADPCM"])
@@ -62,13 +64,39 @@ def test_a_window_is_given_as_soon_as_it_has_arrived():
 @pytest.mark.parametrize("stated", [0, 20_001, 2**31])
 def test_a_stream_goes_on_past_its_stated_length(stated):
     content = wav_bytes(hum(0, 3))
-    np.testing.assert_array_equal(heard(stating(content, stated)), heard(content))
+    np.testing.assert_array_equal(streamed(stating(content, stated)), streamed(content))
 
 
 def test_repeated_headers_and_tags_are_no_sound():
     samples, tag = hum(0, 3), chunk(b"LIST", b"x" * 9001)
     joined = wav_bytes(samples[:20_000]) + wav_bytes(samples[20_000:30_000]) + tag + wav_bytes(samples[30_000:]) + tag
-    np.testing.assert_array_equal(heard(joined), heard(wav_bytes(samples)))
+    np.testing.assert_array_equal(streamed(joined), streamed(wav_bytes(samples)))
+
+
+@pytest.mark.parametrize("size", [3, 7, 2**20])
+@pytest.mark.parametrize(("stated", "lost_bytes"), [(2**32 - 1, 0), (2**32 - 1, 2), (2**31, 1), (0, 3), (10**6, 2)])
+def test_a_new_header_starts_a_new_piece_wherever_it_comes(stated, lost_bytes, size):
+    samples = stereo(0.3)
+    first, second = stating(wav_bytes(samples[:1000]), stated), stating(wav_bytes(samples[1000:]), 2**32 - 1)
+    reconnected = first[: len(first) - lost_bytes] + first[:44] * 3 + first[:25] + second
+    without_broken_frame = np.delete(samples, 999, axis=0) if lost_bytes else samples
+    np.testing.assert_array_equal(streamed(reconnected, size), streamed(wav_bytes(without_broken_frame)))
+
+
+def test_samples_that_only_begin_like_a_header_are_sound():
+    samples = np.frombuffer(b"RIFF....WAVY RRIF" * 1000 + b"RIFF", np.int16)
+    np.testing.assert_array_equal(streamed(wav_bytes(samples), 7), samples / 32768)
+
+
+def test_any_open_file_is_a_stream_and_no_path_or_audio_is():
+    with tempfile.NamedTemporaryFile(dir=".") as file:
+        file.write(wav_bytes(hum(0, 2)))
+        file.seek(0)
+        assert (is_stream(file), is_stream(Trickle(b""))) == (True, True)
+        first, _ = stream_windows(file, 1)
+    assert not any(map(is_stream, ["a.wav", Path("a.wav"), ["a.wav"], first]))
+    with pytest.raises(InputError, match="open as text"):
+        next(stream_windows(io.StringIO("RIFF"), 1))
 
 
 def test_memory_does_not_grow_with_the_stream():
@@ -86,6 +114,8 @@ def test_memory_does_not_grow_with_the_stream():
         (b"", 0, "less than 0.25 s"),
         (wav_bytes(hum(0, 0.1)), 0, "less than 0.25 s"),
         (wav_bytes(hum(0))[:30], 0, "less than 0.25 s"),
+        (stating(wav_bytes(np.zeros(0)), 2**32 - 1) * 2000, 0, "less than 0.25 s"),
+        (wav_bytes(hum(0))[:36] + b"\xff" * 9000, 0, "header is damaged"),
         (b"some notes\n" * 500, 0, "cannot be read"),
         (wav_bytes(hum(0, 4))[: 44 + 3 * RATE], 2, "cut off"),
         (wav_bytes(hum(0)) + wav_bytes(hum(0), 8000), 1, "changes its rate"),
@@ -93,7 +123,7 @@ def test_memory_does_not_grow_with_the_stream():
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_bad_stream_is_named_after_what_could_be_heard(content, windows, message):
+def test_a_bad_stream_is_named_after_what_could_be_read(content, windows, message):
     given = []
     with pytest.raises(InputError, match=message):
         given.extend(stream_windows(Trickle(content), 1))
