@@ -19,10 +19,10 @@ import torch
 from torch import nn
 
 from firstshot.common.audio.clip import Clip
-from firstshot.common.nets.objectives import AttributeClasses, angular_objective
+from firstshot.common.nets.objectives import Classes, angular_objective
 from firstshot.common.storage.cache import NoCache
 from firstshot.common.system import Context
-from firstshot.systems.discriminative.multires_network import MultiResolutionNetwork
+from firstshot.systems.discriminative.multires import MultiResolutionNetwork
 from firstshot.systems.registry import SYSTEMS
 
 RATE = 16_000
@@ -56,7 +56,7 @@ def both(checkout, name, seconds=18.0, classes=167, size=None):
         else:
             settings = settings.model_copy(update={"model": str(folder / "BEATs.pt" if "beats" in name else folder)})
             network = SYSTEMS[name].system(settings, Context(0, NoCache())).with_adapters(seconds)
-    numbered = AttributeClasses([Clip(None, machine=f"{number:04}") for number in range(classes)])
+    numbered = Classes([Clip(None, machine=f"{number:04}") for number in range(classes)])
     objective = angular_objective(numbered, network.size, settings)
     with torch.no_grad():
         for ours, theirs in pairs(frontend, network, objective):

@@ -16,7 +16,7 @@ from firstshot.common import metrics
 from firstshot.common.audio.clip import target_mask
 from firstshot.common.dcase.dataset import load_dataset
 from firstshot.common.dcase.layout import machine_folders
-from firstshot.common.nets.objectives import AttributeClasses
+from firstshot.common.nets.objectives import Classes
 from firstshot.common.storage.cache import NoCache
 from firstshot.common.system import Context, TrainingData
 from firstshot.systems.discriminative.system import class_with_domain
@@ -37,9 +37,9 @@ def theirs(args, units, seed):
 
     lightning.seed_everything(seed, verbose=False)
     recordings = [each for unit in units for each in unit.train]
-    classes = AttributeClasses(recordings, class_with_domain)
-    one_hot = torch.eye(len(classes))
-    examples = [{"wave": wave_of(each), "onehot_main": one_hot[classes.number_of(each)]} for each in recordings]
+    classes = Classes(recordings, class_with_domain)
+    one_hot = torch.eye(len(classes))[classes.labels(recordings)]
+    examples = [{"wave": wave_of(each), "onehot_main": one_hot[row]} for row, each in enumerate(recordings)]
     with tempfile.TemporaryDirectory() as folder:
         frontend = their_frontend(
             args.checkout, "multires", recordings[0].audio.seconds, len(classes), {}, Path(folder)

@@ -10,14 +10,14 @@ import torch
 from plain_steps import stock_encoder
 
 from firstshot.common.audio.reading import open_audio
+from firstshot.common.nets.classifier import even_segments
 from firstshot.common.nets.device import Compute
 from firstshot.common.nets.encoders.loading import load_encoder
 from firstshot.common.nets.hardware import usable_cores
-from firstshot.common.nets.segments import even_segments
 from firstshot.common.storage.cache import NoCache
 from firstshot.common.system import Context
-from firstshot.systems.thuee_pretrained.network import SegmentEncoder, statistics_pooling
 from firstshot.systems.thuee_pretrained.settings import EncoderSettings
+from firstshot.systems.thuee_pretrained.system import SegmentEncoder, statistics_pooling
 
 
 @torch.no_grad()
@@ -51,7 +51,7 @@ def main() -> None:
     ratios = []
     for _ in range(args.repeats):
         expected, plain = timed(lambda: plain_loop(stock, encoder, audio))
-        found, ours = timed(lambda: encoder.embed_segments(audio, compute, context))
+        found, ours = timed(lambda: encoder.embed_segments(audio, compute, context, cached=False))
         ratios.append(plain / ours)
         error = np.linalg.norm(found - expected) / np.linalg.norm(expected)
         print(f"a clip: plain {plain / len(audio):.3f} s, firstshot {ours / len(audio):.3f} s; differs by {error:.2%}")

@@ -8,10 +8,10 @@ from transformers import AutoConfig, AutoModel
 
 from firstshot.common.nets.device import Compute
 from firstshot.common.nets.encoders.sources import SPEECH_ARCHITECTURES, find_encoder
-from firstshot.systems.baseline_ae.network import Vectors, autoencoder
-from firstshot.systems.gisp_panns import network as panns
-from firstshot.systems.thuee_scratch.man_network import MobileFaceNet
-from firstshot.systems.thuee_scratch.nfcdee_network import FlowEnsemble
+from firstshot.systems.baseline_ae.system import Vectors, autoencoder
+from firstshot.systems.gisp_panns import system as panns
+from firstshot.systems.thuee_scratch.man import MobileFaceNet
+from firstshot.systems.thuee_scratch.nfcdee import FlowEnsemble
 
 RATE = 16_000
 

@@ -16,9 +16,9 @@ from diffusers import AudioLDMPipeline
 from firstshot.common.nets.encoders.beats import Beats, BeatsConfig
 from firstshot.common.nets.encoders.eat import Eat, EatConfig
 from firstshot.common.nets.encoders.sources import AST
-from firstshot.systems.gisp_panns.network import Extractor
 from firstshot.systems.gisp_panns.settings import FULL_WIDTH
-from firstshot.systems.gisp_twfr_gmm.untrained import untrained_audioldm
+from firstshot.systems.gisp_panns.system import Extractor
+from firstshot.systems.gisp_twfr_gmm.audioldm import untrained_audioldm
 
 # From `default_audioldm_config` in the authors' code.
 AUDIOLDM_S = {

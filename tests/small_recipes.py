@@ -5,8 +5,8 @@ import torch
 from saved_encoders import save_beats, save_eat, seeded_weight
 
 from firstshot.common.audio.clip import Clip
-from firstshot.common.nets.objectives import AttributeClasses, angular_objective
-from firstshot.systems.discriminative.multires_network import MultiResolutionNetwork
+from firstshot.common.nets.objectives import Classes, angular_objective
+from firstshot.systems.discriminative.multires import MultiResolutionNetwork
 from firstshot.systems.registry import SYSTEMS
 
 SECONDS = {"multires": 4.5, "beats_lora": 1.0, "eat_lora": 1.0}
@@ -20,7 +20,7 @@ def small_case(name, context):
     else:
         settings = settings.model_copy(update={"model": save_beats() if name == "beats_lora" else save_eat()})
         network = SYSTEMS[name].system(settings, context).with_adapters(SECONDS[name])
-    classes = AttributeClasses([Clip(None, machine=machine) for machine in "abc"])
+    classes = Classes([Clip(None, machine=machine) for machine in "abc"])
     objective = angular_objective(classes, network.size, settings)
     for index, weight in enumerate(trainable(network, objective)):
         weight.data.copy_(seeded_weight(f"{index}.weight", weight.shape))

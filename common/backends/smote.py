@@ -25,24 +25,20 @@ def blend_count(source_clips: int, target_clips: int, ratio: float, neighbours: 
 def plan_blends(vectors: Sequence[np.ndarray], count: int, neighbours: int, seed: int) -> list[Blend]:
     """What imbalanced-learn's SMOTE makes of `vectors`, without holding its output or any source clip in memory.
 
-    SMOTE runs on one-hot rows whose distances are declared to be those of the vectors. Each row that it adds is
-    then the weights of one blend, which also tells calibration whose audio the blend contains.
+    SMOTE runs on short rows that have the same neighbours as the vectors, and begin with a one-hot part. In each row
+    that it adds, that part is then the weights of one blend, which also tells calibration whose audio it contains.
     """
     from imblearn.over_sampling import SMOTE  # takes a second to import, which most fits can do without
-    from sklearn.neighbors import NearestNeighbors
 
-    clips = len(vectors)
-    length = min(map(len, vectors))
-    stacked = np.array([waveform[:length] for waveform in vectors], dtype=np.float64)
-    products = stacked @ stacked.T
-    distances = np.sqrt(np.maximum(np.add.outer(products.diagonal(), products.diagonal()) - 2 * products, 0))
-    distances += 1 - np.eye(clips)  # keeps the order, and makes each clip its own nearest even beside a duplicate
-    search = NearestNeighbors(
-        n_neighbors=neighbours + 1, algorithm="brute", metric=lambda one, other: distances[one.argmax(), other.argmax()]
-    )
+    clips, length = len(vectors), min(map(len, vectors))
+    stacked = np.array([vector[:length] for vector in vectors], dtype=np.float64)
+    variances, axes = np.linalg.eigh(stacked @ stacked.T)
+    coordinates = axes * np.sqrt(np.maximum(variances, 0))
+    # The one-hot part adds the same to all squared distances, so each clip is its own nearest even beside a duplicate.
+    rows = np.hstack([np.eye(clips), coordinates / (coordinates.std() or 1)])
     # SMOTE insists on a second class, and never looks at its rows.
-    rows, classes = np.eye(clips + 1, clips), np.append(np.ones(clips, dtype=int), 0)
-    smote = SMOTE(sampling_strategy={1: clips + count}, k_neighbors=search, random_state=seed)
-    weights = smote.fit_resample(rows, classes)[0][clips + 1 :]
+    rows, classes = np.vstack([rows, rows[0]]), np.append(np.ones(clips, dtype=int), 0)
+    smote = SMOTE(sampling_strategy={1: clips + count}, k_neighbors=neighbours, random_state=seed)
+    weights = smote.fit_resample(rows, classes)[0][clips + 1 :, :clips]
     pairs = np.argsort(weights, axis=1)[:, -2:].tolist()
     return [Blend(first, second, float(row[second])) for row, (first, second) in zip(weights, pairs, strict=True)]

@@ -1,21 +1,24 @@
-"""The cores and GPUs that a run may use."""
+"""The cores, GPUs and memory that a run may use, and what to do where torch cannot run. No score depends on this."""
 
 import logging
-import math
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
+from types import ModuleType
 from typing import NamedTuple
 
-from firstshot.common.nets.memory import naming_memory
+from firstshot.common.errors import InputError
+from firstshot.common.method import Method, Settings
+from firstshot.common.system import Context, System
 
 logger = logging.getLogger(__name__)
 
-CGROUP = Path("/sys/fs/cgroup")
-_QUOTA_FILES = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))  # of cgroup versions 2 and 1
+# In the words of the dynamic linker, the kernel, torch and C++.
+_NO_MEMORY = ("failed to map segment", "cannot allocate memory", "can't allocate memory", "out of memory", "bad_alloc")
 # Of NVIDIA's driver, AMD's, and Windows' subsystem for Linux.
 _LINUX_GPU_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
 _FOR_OLDER_GPUS = (
@@ -31,15 +34,9 @@ class Gpu(NamedTuple):
 @cache
 def usable_cores() -> int:
     """Within the limits of a container or a batch job."""
-    if sys.platform != "linux":
-        return os.cpu_count() or 1
-    cores = len(os.sched_getaffinity(0))
-    for names in _QUOTA_FILES:
-        if (CGROUP / names[0]).is_file():
-            quota, period = " ".join((CGROUP / name).read_text() for name in names).split()
-            if quota.isdigit():  # no limit is "max" or -1
-                cores = min(cores, math.ceil(int(quota) / int(period)))
-    return cores
+    import joblib
+
+    return joblib.cpu_count()
 
 
 @cache
@@ -92,3 +89,46 @@ def missing_kernels(index: int) -> str:
 
 def _capabilities(architectures: Sequence[str], prefix: str) -> list[int]:
     return [int(name.removeprefix(prefix).rstrip("af")) for name in architectures if name.startswith(prefix)]
+
+
+@contextmanager
+def naming_memory() -> Iterator[None]:
+    """Say so where memory is lacking, which otherwise looks like a damaged file or a broken installation."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, InputError) or not _is_lack_of_memory(error):
+            raise
+        raise InputError(
+            "There is too little memory for torch and this network. Free some, or raise the limit of the job or "
+            "shell (`ulimit -v`) to 8 GB or more. multiview needs no torch, and runs in much less."
+        ) from error
+
+
+def _is_lack_of_memory(error: BaseException | None) -> bool:
+    """Libraries wrap each other's errors, so the causes count too."""
+    if error is None:
+        return False
+    says_so = isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in _NO_MEMORY)
+    return says_so or _is_lack_of_memory(error.__cause__)
+
+
+class TorchMethod(Method):
+    """A method whose system imports torch, which takes gigabytes of address space."""
+
+    def system(self, settings: Settings, context: Context) -> System:
+        with naming_memory():
+            return super().system(settings, context)
+
+
+def import_torchaudio() -> ModuleType:
+    """The one place that imports it, since it breaks beside the wrong torch."""
+    try:
+        with naming_memory():
+            import torchaudio
+    except (ImportError, OSError, RuntimeError) as error:
+        raise InputError(
+            "torchaudio does not load beside this torch, as happens with a CPU-only torch wheel: install both "
+            "from the same index, for example with `pip install --force-reinstall torch torchaudio`."
+        ) from error
+    return torchaudio

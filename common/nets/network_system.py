@@ -1,38 +1,31 @@
-"""What systems with a network share: rebuilding it once, and a back end on its embeddings."""
+"""What systems with a network share: rebuilding it once, and running it over many clips."""
 
+import hashlib
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import ClassVar, Generic, NamedTuple, TypeVar
+from typing import Generic
 
 import numpy as np
 import torch
 from torch import nn
 
-from firstshot.common.audio.clip import Clip
+from firstshot.common.audio.parallel import extract
 from firstshot.common.audio.reading import Audio
-from firstshot.common.backends.backend import Backend, NormalFeatures
 from firstshot.common.method import NetworkSettings
-from firstshot.common.nets.device import Compute
-from firstshot.common.nets.embeddings import weights_key
-from firstshot.common.nets.weights import parameter_count
-from firstshot.common.state import Arrays, State, grouped
-from firstshot.common.storage.cache import seed_for
-from firstshot.common.system import Fit, Scores, SettingsT, System
+from firstshot.common.nets.device import Compute, seeded
+from firstshot.common.nets.weights import ModuleT, parameter_count
+from firstshot.common.state import State
+from firstshot.common.storage.cache import digest
+from firstshot.common.system import Context, SettingsT, System
 
-ModuleT = TypeVar("ModuleT", bound=nn.Module)
-
-
-class _Rebuilt(NamedTuple, Generic[ModuleT]):
-    network: State
-    module: ModuleT
-    key: str
+SAMPLED_WEIGHTS = 64  # of each tensor: a step of training moves them all, so a few tell two networks apart
 
 
 class NetworkSystem(System[SettingsT], Generic[SettingsT, ModuleT]):
     """Keeps the module that it last rebuilt, since a stream is scored a window at a time."""
 
-    _last: _Rebuilt[ModuleT] | None = None
+    _last: tuple[State, ModuleT] | None = None
 
     @cached_property
     def compute(self) -> Compute:
@@ -44,57 +37,47 @@ class NetworkSystem(System[SettingsT], Generic[SettingsT, ModuleT]):
     def rebuild(self, network: State) -> ModuleT:
         """The trained module, ready to use, from what `train` returned."""
 
-    def identify(self, network: State, module: ModuleT) -> str:
-        """The key under which its embeddings are cached."""
-        return weights_key(module, self.context.checkpoint_key)
-
     def module_of(self, network: State) -> ModuleT:
-        return self._rebuilt(network).module
-
-    def key_of(self, network: State) -> str:
-        return self._rebuilt(network).key
-
-    def _rebuilt(self, network: State) -> _Rebuilt[ModuleT]:
-        if self._last is None or self._last.network is not network:
+        if self._last is None or self._last[0] is not network:
             with torch.random.fork_rng(devices=[]):  # a new module draws its first weights
-                module = self.rebuild(network)
-            self._last = _Rebuilt(network, module, self.identify(network, module))
-        return self._last
-
-
-class EmbeddingSystem(NetworkSystem[SettingsT, ModuleT]):
-    """A network gives `embed`, and a back end for each named system does the rest."""
-
-    learns: ClassVar[bool] = True  # then only held-out clips calibrate, since training draws the others together
-
-    @abstractmethod
-    def backends(self) -> dict[str, Backend]:
-        """By what each system adds to the method's name, such as "" or "_density"."""
-
-    def fit(self, network: State, recordings: Sequence[Clip], held_out: np.ndarray) -> Fit:
-        embeddings = self.embed(network, State(), [each.audio for each in recordings])
-        seed = seed_for(self.context.seed, recordings[0].machine, recordings[0].section)
-        arrays: Arrays = {}
-        calibration: Scores = {}
-        for ending, backend in self.backends().items():
-            name = self.name + ending
-            normal = NormalFeatures.about(embeddings[name], recordings, held_out)
-            fitted = backend.fit(normal, self.context.threads, seed)
-            arrays |= grouped(f"backend{ending}", fitted.model)
-            calibration[name] = np.where(held_out, fitted.calibration, np.nan) if self.learns else fitted.calibration
-        return Fit(State(arrays), calibration, self.parameters(network))
-
-    def score(self, network: State, detector: State, audio: Sequence[Audio]) -> Scores:
-        embeddings, scores = self.embed(network, detector, audio), {}
-        for ending, backend in self.backends().items():
-            model = detector.group(f"backend{ending}") or self.version_1_model(detector.arrays, ending)
-            scores[self.name + ending] = backend.score(model, embeddings[self.name + ending], self.context.threads)
-        return scores
+                self._last = network, self.rebuild(network)
+        return self._last[1]
 
     def parameters(self, network: State) -> int | dict[str, int]:
         """For `Fit.parameters`."""
         return parameter_count(self.module_of(network))
 
-    def version_1_model(self, arrays: Arrays, ending: str) -> Arrays:
-        """A back end's model, from the detector in a model folder of version 1."""
-        return arrays
+
+def weights_key(network: nn.Module, training_key: str) -> str:
+    """The training's key alone would not do: on a GPU, the same training need not give the same weights twice."""
+    # Flattening would copy a tensor that has its channels last.
+    samples = [each.detach().as_strided([min(each.numel(), SAMPLED_WEIGHTS)], [1]) for each in network.parameters()]
+    return digest(training_key, hashlib.sha256(torch.cat(samples).float().cpu().numpy().tobytes()).hexdigest())
+
+
+def embed_clips(
+    embed: Callable[[Audio], torch.Tensor], audio: Sequence[Audio], compute: Compute, context: Context, key: str | None
+) -> list[np.ndarray]:
+    """`embed` of each clip alone, one clip to a core. Each is cached under `key` as soon as it is done.
+
+    Validation passes no key: its weights will change, and it does not move the progress bar.
+    """
+
+    def one(clip: Audio) -> np.ndarray:
+        def computed() -> State:
+            with torch.inference_mode():
+                return State({"embedding": embed(clip).float().cpu().numpy()})
+
+        if key is None:
+            return computed().arrays["embedding"]
+        clip_key = digest(key, compute.notes, clip.fingerprint)
+        return context.cache.fetch("embeddings", clip_key, computed).arrays["embedding"]
+
+    embeddings = []
+    threads = context.threads if compute.device.type == "cpu" and len(audio) > 1 else 1
+    with seeded(0, threads=1):  # the speech models draw random numbers even when they use none
+        for embedding in extract(one, audio, threads, clips_per_batch=1):
+            embeddings.append(embedding)
+            if key is not None:
+                context.report(len(embeddings) / len(audio))
+    return embeddings

@@ -1,8 +1,8 @@
 """What a classifier learns: its labels, its last layer and its loss."""
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import nn
@@ -10,63 +10,53 @@ from torch.nn.functional import cross_entropy, normalize, one_hot
 
 from firstshot.common.audio.clip import Clip
 from firstshot.common.method import attribute_class
-from firstshot.common.nets.classifier_settings import AngularSettings
+from firstshot.common.nets.training_settings import AngularSettings
 
-UNKNOWN = -1  # the class of a held-out clip that no training clip shares
-
-
-class Objective(nn.Module, ABC):
-    """Its `forward(embeddings, labels)` gives each clip's loss."""
-
-    @abstractmethod
-    def labels(self, recordings: Sequence[Clip]) -> torch.Tensor:
-        """One row for each clip."""
-
-    @abstractmethod
-    def accuracies(self, embeddings: torch.Tensor, labels: torch.Tensor) -> dict[str, float]:
-        """Figures to watch, for held-out clips."""
+UNKNOWN = -1  # the label of a clip that has no class, or one that no training clip shares
 
 
-class AttributeClasses:
-    """Numbers the classes of the training clips."""
+class Classes:
+    """Numbers the classes of the training clips. `class_of` gives a clip's class, or None if it has none."""
 
-    def __init__(self, fitted: Sequence[Clip], class_of: Callable[[Clip], tuple] = attribute_class) -> None:
+    def __init__(self, clips: Sequence[Clip], class_of: Callable[[Clip], Any] = attribute_class) -> None:
         self._class_of = class_of
-        self._numbers = {name: number for number, name in enumerate(sorted(set(map(class_of, fitted))))}
+        self._numbers = {name: number for number, name in enumerate(sorted(set(map(class_of, clips)) - {None}))}
 
     def __len__(self) -> int:
         return len(self._numbers)
 
-    def number_of(self, recording: Clip) -> int:
-        return self._numbers.get(self._class_of(recording), UNKNOWN)
+    def labels(self, clips: Sequence[Clip]) -> torch.Tensor:
+        return torch.tensor([self._numbers.get(self._class_of(each), UNKNOWN) for each in clips], dtype=torch.long)
 
 
-class AttributeObjective(Objective):
-    """Cross-entropy over one class for each clip."""
+class Objective(nn.Module):
+    """A last layer and a loss for each clip, which by default is the cross-entropy of `logits`."""
 
-    def __init__(self, classes: AttributeClasses) -> None:
+    def __init__(self, classes: Classes) -> None:
         super().__init__()
         self.classes = classes
 
-    @abstractmethod
     def logits(self, embeddings: torch.Tensor) -> torch.Tensor:
-        """(clips, size) to (clips, classes)."""
+        """(clips, size) to (clips, classes). Only `forward` and `accuracies` call it."""
+        raise NotImplementedError
 
     def forward(self, embeddings: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         return cross_entropy(self.logits(embeddings), labels, reduction="none")
 
-    def labels(self, recordings: Sequence[Clip]) -> torch.Tensor:
-        return torch.tensor([self.classes.number_of(each) for each in recordings], dtype=torch.long)
+    def labels(self, clips: Sequence[Clip]) -> torch.Tensor:
+        """One row for each clip."""
+        return self.classes.labels(clips)
 
     def accuracies(self, embeddings: torch.Tensor, labels: torch.Tensor) -> dict[str, float]:
+        """For the validation on held-out clips."""
         hits = self.logits(embeddings).argmax(dim=1) == labels
         return {"attribute_accuracy": float(hits.float().mean())}
 
 
-class ArcFace(AttributeObjective):
+class ArcFace(Objective):
     """Cross-entropy of s * cos(theta), with the margin m added to the angle of the true class."""
 
-    def __init__(self, classes: AttributeClasses, size: int, scale: float, margin: float) -> None:
+    def __init__(self, classes: Classes, size: int, scale: float, margin: float) -> None:
         super().__init__(classes)
         self.centres = nn.Parameter(torch.randn(len(classes), size) / math.sqrt(size))
         self.scale, self.margin = scale, margin
@@ -82,13 +72,13 @@ class ArcFace(AttributeObjective):
         return cross_entropy(self.scale * widened.cos(), labels, reduction="none")
 
 
-class SubClusterAdaCos(AttributeObjective):
+class SubClusterAdaCos(Objective):
     """A softmax over s * cos(theta) to all centres, in which a class has the summed probability of its own.
 
     Wilkinghoff, "Sub-cluster AdaCos" (IJCNN 2021), with trainable centres and the fixed s = sqrt(2) ln(centres - 1).
     """
 
-    def __init__(self, classes: AttributeClasses, size: int, subclusters: int) -> None:
+    def __init__(self, classes: Classes, size: int, subclusters: int) -> None:
         super().__init__(classes)
         self.centres = nn.Parameter(nn.init.xavier_uniform_(torch.empty(len(classes) * subclusters, size)))
         self.scale = math.sqrt(2) * math.log(len(self.centres) - 1)
@@ -98,7 +88,7 @@ class SubClusterAdaCos(AttributeObjective):
         return (self.scale * cosines).unflatten(1, (len(self.classes), -1)).logsumexp(dim=2)
 
 
-def angular_objective(classes: AttributeClasses, size: int, settings: AngularSettings) -> AttributeObjective:
+def angular_objective(classes: Classes, size: int, settings: AngularSettings) -> Objective:
     """The loss that `settings` name, for embeddings of `size`."""
     if settings.loss == "adacos":
         return SubClusterAdaCos(classes, size, settings.subclusters)

@@ -1,21 +1,21 @@
-"""Between torch modules, the plain arrays that are saved, and users' weight files."""
+"""Weights as the plain arrays that are saved, and from others' files. A damaged one never leaves them random."""
 
+import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
 import safetensors.torch
 import torch
-from pydantic import BaseModel, ValidationError
 from torch import nn
 
 from firstshot.common.errors import InputError
-from firstshot.common.nets.memory import naming_memory
+from firstshot.common.nets.hardware import naming_memory
 from firstshot.common.state import Arrays
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
-ConfigT = TypeVar("ConfigT", bound=BaseModel)
 
 
 def to_arrays(tensors: Mapping[str, torch.Tensor]) -> Arrays:
@@ -36,17 +36,25 @@ def parameter_count(module: nn.Module) -> int:
     return sum(weight.numel() for weight in module.parameters())
 
 
-def read_weights(path: Path, remedy: str) -> dict[str, Any]:
-    """A safetensors file, or a torch file of plain values. No code in it can run."""
+@contextmanager
+def loading(what: object, remedy: str = "Download it again.") -> Iterator[None]:
+    """Turn a damaged file into one message."""
     try:
         with naming_memory():
-            if path.suffix == ".safetensors":
-                return safetensors.torch.load_file(path)
-            return dict(torch.load(path, map_location="cpu", weights_only=True))
+            yield
     except InputError:
         raise
-    except Exception as error:  # zip, pickle and torch each have their own
-        raise InputError(f"{path} is cut off, or holds more than plain weights. {remedy}") from error
+    except Exception as error:  # JSON, zip, safetensors, pickle and torch each have their own
+        reason = re.split(r"\. |\n", str(error).strip())[0][:200]
+        raise InputError(f"{what} is cut off, or cannot be loaded as plain weights ({reason}). {remedy}") from error
+
+
+def read_weights(path: Path, remedy: str) -> dict[str, Any]:
+    """A safetensors file, or a torch file of plain values. No code in it can run."""
+    with loading(path, remedy):
+        if path.suffix == ".safetensors":
+            return safetensors.torch.load_file(path)
+        return dict(torch.load(path, map_location="cpu", weights_only=True))
 
 
 def load_all(module: nn.Module, weights: object, path: Path, remedy: str) -> None:
@@ -75,10 +83,28 @@ def renamed(weights: Mapping[str, Any], replacements: Mapping[str, str]) -> dict
     return result
 
 
-def checked_config(kind: type[ConfigT], values: Mapping[str, Any], path: Path, remedy: str) -> ConfigT:
-    """The settings that came with some weights, if they are of a network that we implement."""
-    try:
-        return kind.model_validate(values)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        raise InputError(f"{path} is of another network ({fault['loc'][0]}: {fault['msg']}). {remedy}") from None
+def load_pretrained(architecture: Any, folder: Path | None, unused: str = "", **options: Any) -> Any:
+    """By transformers or diffusers, which use `weights_only`. Weights that match `unused` may be missing."""
+    model, found = architecture.from_pretrained(folder, output_loading_info=True, **options)
+    if missing := sorted(name for name in found["missing_keys"] if not re.fullmatch(unused, name)):
+        place = folder or "The saved network"
+        raise InputError(f"{place} lacks {len(missing)} weights, such as {missing[0]}. Give a whole model.")
+    return model.float()
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """No progress bars from transformers, and no warnings about the layers that are cut on purpose."""
+    from huggingface_hub import utils as hub_utils
+    from transformers.utils import logging as transformers_logging
+
+    with ExitStack() as afterwards:
+        library = logging.getLogger("transformers")
+        afterwards.callback(library.setLevel, library.level)
+        library.setLevel(logging.ERROR)
+        if transformers_logging.is_progress_bar_enabled():
+            if hub_utils.are_progress_bars_disabled():  # transformers switches the hub's bars with its own
+                afterwards.callback(hub_utils.disable_progress_bars)
+            afterwards.callback(transformers_logging.enable_progress_bar)
+            transformers_logging.disable_progress_bar()
+        yield

@@ -27,6 +27,7 @@ from firstshot.detector.committee import Committee
 from firstshot.detector.function_check import noise_features, require_same_function
 from firstshot.detector.member import Member
 from firstshot.detector.model_format_1 import CHECKED_FIELDS, upgraded
+from firstshot.detector.networks_format_1 import with_current_networks
 from firstshot.detector.profile import Profile
 from firstshot.detector.stored_recipes import OwnParts, describe_recipe
 
@@ -103,7 +104,7 @@ def load_fitted(place: str | os.PathLike[str], own: OwnParts) -> tuple[Fitted, d
             raise InputError(f"{path} was edited, and no longer fits its arrays. Undo that, or fit the model again.")
         if record[FORMAT_KEY] == 1:
             record, state = upgraded(record, state)
-        fitted = _fitted(record, state, own)
+        fitted = _fitted(record, with_current_networks(record, state), own)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError, FileNotFoundError):
         raise InputError(f"The model in {folder} is damaged or incomplete. Copy or fit it again.") from None
     for index, member in enumerate(fitted.committee.members):

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from firstshot.common.dcase.dataset import Unit
 from firstshot.common.method import Cost, NetworkSettings, audio_seconds
-from firstshot.common.nets.memory import TorchMethod
+from firstshot.common.nets.hardware import TorchMethod
 
 
 class AutoencoderSettings(NetworkSettings):

@@ -9,14 +9,13 @@ from pydantic import Field, field_validator
 
 from firstshot.common.audio.clip import Clip
 from firstshot.common.dcase.dataset import Unit
-from firstshot.common.method import UNTRAINED, Cost, PretrainedSettings, require_two_classes
-from firstshot.common.nets.classifier_settings import AngularSettings
+from firstshot.common.method import UNTRAINED, Cost, PretrainedSettings
 from firstshot.common.nets.encoders.sources import BEATS, EAT, EAT_BASE, find_encoder
-from firstshot.common.nets.memory import TorchMethod
-from firstshot.common.nets.schedule import Schedule
+from firstshot.common.nets.hardware import TorchMethod
+from firstshot.common.nets.training_settings import AngularSettings, Schedule
 
 DENSITY = "_density"
-SECONDS_STEP = 0.5
+SECONDS_STEP = 0.5  # ours: so that a clip of 10.02 s gives ASDKit's 10 s
 FFT_SIZES = ("128", "256", "512", "1024", "2048", "4096", "8192")
 
 
@@ -49,10 +48,6 @@ class RecipeSettings(AngularSettings):
     def schedule(self, clips: int) -> Schedule:
         steps = math.ceil(self.epochs * clips / self.batch_size)
         return Schedule(min(steps, self.max_steps or steps), warm_up_steps=self.warm_up_steps)
-
-    def check(self, fitted: Sequence[Clip]) -> dict[str, str]:
-        require_two_classes(fitted)
-        return {}
 
     def cost(self, training: Sequence[Unit], scored: Sequence[Unit]) -> Cost:
         clips = [each for unit in training for each in unit.train]

@@ -1,7 +1,7 @@
-"""What the three recipes share: classes, segment length, loss and back ends."""
+"""What the three recipes share: classes, loss and back ends."""
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -11,12 +11,10 @@ from firstshot.common.backends.backend import Backend, BackendFit, NormalFeature
 from firstshot.common.backends.density_knn import DensityKnn
 from firstshot.common.backends.knn import Knn
 from firstshot.common.method import attribute_class
-from firstshot.common.nets.classifier import train_classifier
-from firstshot.common.nets.network_system import EmbeddingSystem
-from firstshot.common.nets.objectives import AttributeClasses, angular_objective
-from firstshot.common.nets.segments import SegmentNetwork, clip_means
+from firstshot.common.nets.classifier import ClassifierSystem, NetworkT
+from firstshot.common.nets.objectives import Classes, Objective, angular_objective
 from firstshot.common.state import Arrays, State
-from firstshot.common.system import TrainingData
+from firstshot.common.system import FeatureSystem
 from firstshot.systems.discriminative.settings import DENSITY, RecipeSettings
 
 RecipeSettingsT = TypeVar("RecipeSettingsT", bound=RecipeSettings)
@@ -38,13 +36,9 @@ class ChordKnn(Knn):
         return _half_chords(super().score(model, features, threads))
 
 
-class RecipeSystem(EmbeddingSystem[RecipeSettingsT, SegmentNetwork]):
-    def classify(self, network: SegmentNetwork, data: TrainingData) -> dict[str, Any]:
-        """Train the network, and return its notes."""
-        classes = AttributeClasses(data.fitted, class_with_domain)
-        objective = angular_objective(classes, network.size, self.settings)
-        notes = train_classifier(network, objective, data, self.settings, self.context)
-        return notes | {"classes": len(classes), "segment_length": network.length}
+class RecipeSystem(ClassifierSystem[RecipeSettingsT, NetworkT], FeatureSystem[RecipeSettingsT]):
+    def objective(self, clips: Sequence[Clip], size: int) -> Objective:
+        return angular_objective(Classes(clips, class_with_domain), size, self.settings)
 
     def backends(self) -> dict[str, Backend]:
         settings = self.settings
@@ -53,14 +47,13 @@ class RecipeSystem(EmbeddingSystem[RecipeSettingsT, SegmentNetwork]):
 
     def embed(self, network: State, detector: State, audio: Sequence[Audio]) -> Arrays:
         """Of unit length, since the loss shapes only their directions."""
-        segments = self.module_of(network).embed_segments(audio, self.compute, self.context, self.key_of(network))
-        embeddings = clip_means(segments)
+        embeddings = super().embed(network, detector, audio)[self.name]
         embeddings /= np.maximum(np.linalg.norm(embeddings, axis=1, keepdims=True), 1e-12)
         return {self.name + ending: embeddings for ending in self.backends()}
 
 
-def class_with_domain(recording: Clip) -> tuple[str | bool, ...]:
-    return *attribute_class(recording), recording.is_target
+def class_with_domain(clip: Clip) -> tuple[str | bool, ...]:
+    return *attribute_class(clip), clip.is_target
 
 
 def _half_chords(cosine_distances: np.ndarray) -> np.ndarray:

@@ -7,19 +7,12 @@ from pydantic import Field
 
 from firstshot.common.audio.clip import Clip
 from firstshot.common.dcase.dataset import Unit
-from firstshot.common.method import (
-    UNTRAINED,
-    Cost,
-    PretrainedSettings,
-    audio_seconds,
-    require_two_classes,
-)
-from firstshot.common.nets.classifier_settings import ClassifierSettings
-from firstshot.common.nets.memory import TorchMethod
-from firstshot.common.nets.schedule import Schedule
+from firstshot.common.method import UNTRAINED, Cost, PretrainedSettings, audio_seconds
+from firstshot.common.nets.hardware import TorchMethod
+from firstshot.common.nets.training_settings import ClassifierSettings, Schedule
 from firstshot.systems.gisp_panns.checkpoint import AUDIOSET, revision_of
 
-FULL_WIDTH = 64
+FULL_WIDTH = 64  # CNN14's
 
 
 class PannsSettings(ClassifierSettings, PretrainedSettings):
@@ -41,8 +34,7 @@ class PannsSettings(ClassifierSettings, PretrainedSettings):
         return Schedule(self.steps, cosine_decay=True)
 
     def check(self, fitted: Sequence[Clip]) -> dict[str, str]:
-        require_two_classes(fitted)
-        return revision_of(self.model) if self.is_pretrained else {}
+        return super().check(fitted) | (revision_of(self.model) if self.is_pretrained else {})
 
     def cost(self, training: Sequence[Unit], scored: Sequence[Unit]) -> Cost:
         per_second = 0.025 if self.is_pretrained else 0.001

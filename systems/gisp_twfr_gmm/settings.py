@@ -1,5 +1,6 @@
 """Settings of the Gaussian systems. The defaults are the report's and its authors' code's, except where marked."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Literal
@@ -7,13 +8,23 @@ from typing import Any, ClassVar, Literal
 from pydantic import Field
 
 from firstshot.common.audio.clip import Clip
+from firstshot.common.audio.reading import Audio, open_audio
 from firstshot.common.dcase.dataset import Unit
+from firstshot.common.dcase.layout import wav_files
 from firstshot.common.errors import InputError
-from firstshot.common.method import Cost, Group, Method, PretrainedSettings, Settings, SharedSettings, audio_seconds
-from firstshot.common.nets.hub import Layout, Pretrained, locate, settings_of
-from firstshot.systems.gisp_twfr_gmm.proxy_folder import folder_revision, proxy_files
+from firstshot.common.method import (
+    UNTRAINED,
+    Cost,
+    Group,
+    Method,
+    PretrainedSettings,
+    Settings,
+    SharedSettings,
+    audio_seconds,
+)
+from firstshot.common.nets.hub import Layout, Pretrained, local_revision, locate, settings_of
 
-UNTRAINED_AUDIOLDM = "untrained:audioldm"
+_ANOMALOUS = re.compile("anomal|abnormal", re.IGNORECASE)
 AUDIOLDM_FILES = Layout(
     (
         "model_index.json",
@@ -45,6 +56,20 @@ def find_audioldm(model: str) -> Pretrained:
     if kind != "AudioLDMPipeline":
         raise InputError(f"{model} is a {kind}. Only an AudioLDMPipeline, such as cvssp/audioldm-s-full-v2, can serve.")
     return locate(model, AUDIOLDM_FILES)
+
+
+def proxy_files(folder: Path, machine: str, section: str) -> tuple[list[Audio], list[Audio]]:
+    """A unit's normal and anomalous clips, from its section's folder or else its machine's."""
+    place = folder.expanduser() / machine
+    paths = wav_files([place / section]) or wav_files([place])
+    anomalous = [path for path in paths if _ANOMALOUS.search(path.stem)]
+    normal = [path for path in paths if "normal" in path.stem.lower() and not _ANOMALOUS.search(path.stem)]
+    if not (normal and anomalous) or len(normal) + len(anomalous) < len(paths):
+        raise InputError(
+            f"{place} must hold normal and anomalous WAV files, each with `normal` or `anomaly` in its name. "
+            "Add or rename them, or leave gisp_twfr_gmm.proxies empty to generate some."
+        )
+    return list(map(open_audio, normal)), list(map(open_audio, anomalous))
 
 
 class GaussianSettings(Settings):
@@ -135,7 +160,8 @@ class GeneratorSettings(SearchSettings, SharedSettings, PretrainedSettings):
 
     def check(self, fitted: Sequence[Clip]) -> dict[str, str]:
         if self.proxies:
-            return folder_revision(Path(self.proxies))
+            folder = Path(self.proxies).expanduser()
+            return {folder.resolve().name: local_revision(wav_files(sorted([*folder.glob("*"), *folder.glob("*/*")])))}
         return find_audioldm(self.model).revisions if self.is_pretrained else {}
 
     def cost(self, training: Sequence[Unit], scored: Sequence[Unit]) -> Cost:
@@ -198,7 +224,7 @@ TWFR_GMM = _method(
             "sampling_steps": 25,
         },
         "tiny": {
-            "model": UNTRAINED_AUDIOLDM,
+            "model": f"{UNTRAINED}audioldm",
             "seconds": 0.64,
             "clips_per_machine": 6,
             "steps": 10,

@@ -6,20 +6,20 @@ import numpy as np
 import scipy.signal
 import torch
 
+from firstshot.common.audio.clip import Clip
 from firstshot.common.audio.reading import Audio
 from firstshot.common.backends.backend import Backend
 from firstshot.common.nets.device import seeded
-from firstshot.common.nets.embeddings import embed_clips
 from firstshot.common.nets.encoders.encoder import Encoder
 from firstshot.common.nets.encoders.loading import load_encoder, rebuild_encoder
-from firstshot.common.nets.network_system import EmbeddingSystem
+from firstshot.common.nets.network_system import NetworkSystem, embed_clips
 from firstshot.common.state import Arrays, State
 from firstshot.common.storage.cache import digest
 from firstshot.common.storage.code_identity import code_digest
-from firstshot.common.system import TrainingData
+from firstshot.common.system import FeatureSystem, TrainingData
 from firstshot.systems.multiview.encoder_settings import EncoderKnnSettings
 
-LOWEST_HZ = 20
+LOWEST_HZ = 20  # the lower limit of audible sound
 
 
 def deviation_pooling(frames: torch.Tensor, gamma: float) -> torch.Tensor:
@@ -37,23 +37,22 @@ def high_passed(samples: np.ndarray, rate: int, lowest_hz: float) -> np.ndarray:
     return scipy.signal.sosfiltfilt(sections, samples, padlen=padding).astype(np.float32)
 
 
-class EncoderKnnSystem(EmbeddingSystem[EncoderKnnSettings, Encoder]):
-    learns = False
-
+class EncoderKnnSystem(NetworkSystem[EncoderKnnSettings, Encoder], FeatureSystem[EncoderKnnSettings]):
     def train(self, data: TrainingData) -> State:
         """Nothing is learnt. Keeping the weights lets a fitted model do without the hub."""
         with seeded(0, self.context.threads):
             encoder = load_encoder(self.settings.model, layers=self.settings.layers)
         notes = {"_encoder": encoder.describe(), "sample_rate": encoder.rate, "lowest_hz": LOWEST_HZ}
-        return State(encoder.weights(), notes | self.compute.notes)
+        # Every seed and data set shares its embeddings, so their key holds nothing of this training.
+        weights = encoder.weights()
+        return State(weights, notes | self.compute.notes | {"_checksum": State(weights, notes).checksum})
 
     def rebuild(self, network: State) -> Encoder:
         return rebuild_encoder(network.notes["_encoder"], network.arrays).to(self.compute.device)
 
-    def identify(self, network: State, module: Encoder) -> str:
-        """The encoder is frozen, so every seed and data set shares its embeddings."""
-        hearing = network.notes["_encoder"], network.notes.get("lowest_hz"), self.settings.gamma
-        return digest(code_digest(__name__), State(network.arrays).checksum, hearing)
+    def fit_features(self, network: State, clips: Sequence[Clip], held_out: np.ndarray) -> tuple[State, np.ndarray]:
+        """The encoder was trained on none of the clips, so all of them calibrate."""
+        return State(), np.ones(len(clips), dtype=bool)
 
     def backends(self) -> dict[str, Backend]:
         return {"": self.settings.backend}
@@ -64,9 +63,10 @@ class EncoderKnnSystem(EmbeddingSystem[EncoderKnnSettings, Encoder]):
 
         def embed(clip: Audio) -> torch.Tensor:
             samples = clip.read(encoder.rate)
-            if lowest_hz := network.notes.get("lowest_hz"):  # a model of version 1 has none, and keeps its scores
+            if lowest_hz := network.notes.get("lowest_hz"):
                 samples = high_passed(samples, encoder.rate, lowest_hz)
             frames = encoder.frames(torch.tensor(samples), self.compute)
             return torch.nn.functional.normalize(deviation_pooling(frames, self.settings.gamma), dim=1)
 
-        return {self.name: np.stack(embed_clips(embed, audio, self.compute, self.context, self.key_of(network)))}
+        key = digest(code_digest(__name__), network.notes.get("_checksum") or network.checksum, self.settings.gamma)
+        return {self.name: np.stack(embed_clips(embed, audio, self.compute, self.context, key))}

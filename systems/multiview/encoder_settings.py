@@ -9,7 +9,7 @@ from firstshot.common.audio.clip import Clip
 from firstshot.common.dcase.dataset import Unit
 from firstshot.common.method import UNTRAINED, Cost, PretrainedSettings, audio_seconds
 from firstshot.common.nets.encoders.sources import ARCHITECTURES, AST, find_encoder
-from firstshot.common.nets.memory import TorchMethod
+from firstshot.common.nets.hardware import TorchMethod
 from firstshot.systems.multiview.settings import MATCHING, MatcherSettings
 
 
@@ -18,7 +18,7 @@ class EncoderKnnSettings(MatcherSettings, PretrainedSettings):
 
     model: Annotated[str, Field(min_length=1)] = "MIT/ast-finetuned-audioset-10-10-0.4593"
     layers: int = Field(0, ge=0)  # keep only so many transformer layers; 0 keeps all
-    gamma: float = Field(8.0, ge=0, le=100)  # of deviation pooling; 0 is the plain mean
+    gamma: float = Field(8.0, ge=0, le=100)  # of deviation pooling, as published for BEATs; 0 is the plain mean
 
     def group_of(self, machine: str) -> str:
         return "all"

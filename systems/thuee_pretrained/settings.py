@@ -7,17 +7,10 @@ from pydantic import Field
 
 from firstshot.common.audio.clip import Clip
 from firstshot.common.dcase.dataset import Unit
-from firstshot.common.method import (
-    UNTRAINED,
-    Cost,
-    PretrainedSettings,
-    audio_seconds,
-    require_two_classes,
-)
-from firstshot.common.nets.classifier_settings import AngularSettings
+from firstshot.common.method import UNTRAINED, Cost, PretrainedSettings, audio_seconds
 from firstshot.common.nets.encoders.sources import SPEECH_ARCHITECTURES, find_encoder
-from firstshot.common.nets.memory import TorchMethod
-from firstshot.common.nets.schedule import Schedule
+from firstshot.common.nets.hardware import TorchMethod
+from firstshot.common.nets.training_settings import AngularSettings, Schedule
 
 
 class EncoderSettings(AngularSettings, PretrainedSettings):
@@ -50,8 +43,7 @@ class EncoderSettings(AngularSettings, PretrainedSettings):
         return Schedule(self.steps, self.accumulation, self.warm_up_steps, cosine_decay=True, max_gradient_norm=1.0)
 
     def check(self, fitted: Sequence[Clip]) -> dict[str, str]:
-        require_two_classes(fitted)
-        return find_encoder(self.model, SPEECH_ARCHITECTURES).revisions
+        return super().check(fitted) | find_encoder(self.model, SPEECH_ARCHITECTURES).revisions
 
     def cost(self, training: Sequence[Unit], scored: Sequence[Unit]) -> Cost:
         # For each second of audio. An uncut model is taken to be a large one.

@@ -1,8 +1,8 @@
-"""Section 4 of the THUEE report: one fine-tuning, and the three columns of Table 3."""
+"""Section 4 of the THUEE report: one fine-tuning of a speech encoder, and the three columns of Table 3."""
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -14,38 +14,69 @@ from firstshot.common.audio.reading import Audio
 from firstshot.common.backends.backend import Backend, NormalFeatures
 from firstshot.common.backends.knn import Knn
 from firstshot.common.dcase.dataset import Unit
-from firstshot.common.nets.classifier import train_classifier
-from firstshot.common.nets.device import cpu_threads, seeded
-from firstshot.common.nets.embeddings import weights_key
+from firstshot.common.nets.classifier import SegmentNetwork, train_classifier
+from firstshot.common.nets.device import Compute, cpu_threads, seeded
+from firstshot.common.nets.encoders.encoder import Encoder
 from firstshot.common.nets.encoders.loading import load_encoder, rebuild_encoder
 from firstshot.common.nets.encoders.sources import SPEECH_ARCHITECTURES
-from firstshot.common.nets.lora import add_adapters, merge_adapters
-from firstshot.common.nets.network_system import EmbeddingSystem
-from firstshot.common.nets.objectives import AttributeClasses, Objective, angular_objective
-from firstshot.common.nets.schedule import Schedule
-from firstshot.common.nets.segments import clip_means
-from firstshot.common.nets.training import train
+from firstshot.common.nets.network_system import NetworkSystem
+from firstshot.common.nets.objectives import Classes, Objective, angular_objective
+from firstshot.common.nets.training import add_adapters, merge_adapters, train
+from firstshot.common.nets.training_settings import Schedule
 from firstshot.common.nets.weights import parameter_count, to_arrays, with_weights
 from firstshot.common.state import Arrays, State, grouped
 from firstshot.common.storage.cache import seed_for
-from firstshot.common.system import Context, TrainingData
-from firstshot.systems.thuee_pretrained.network import ClipEncoder, SegmentEncoder
+from firstshot.common.system import Context, FeatureSystem, TrainingData
 from firstshot.systems.thuee_pretrained.settings import EncoderSettings
 
 SELECTION_BACKEND = Knn(neighbours=2, domains="apart")  # fixed, so that `neighbours` can change without a new training
-AGGREGATOR_BATCH = 32
-AGGREGATOR_RATE = 5e-4
+AGGREGATOR_BATCH, AGGREGATOR_RATE = 32, 5e-4  # not published, so we take the encoder's
+# By what each adds to the name. Those with "_tf" join a clip's segments by the aggregator, and the first by their mean.
+DOMAINS: dict[str, Literal["together", "apart"]] = {"": "apart", "_tf_none": "together", "_tf_min": "apart"}
 
 
-class Column(NamedTuple):
-    joining: Literal["mean", "tf"]  # of a clip's segments
-    domains: Literal["together", "apart"]
+def statistics_pooling(frames: torch.Tensor) -> torch.Tensor:
+    """(segments, frames, width) to (segments, 2 * width): the mean and the standard deviation over time."""
+    variance, mean = torch.var_mean(frames, dim=1, correction=0)
+    return torch.cat([mean, variance.clamp_min(1e-8).sqrt()], dim=1)
 
 
-COLUMNS = {"": Column("mean", "apart"), "_tf_none": Column("tf", "together"), "_tf_min": Column("tf", "apart")}
+class Aggregator(nn.Module):
+    """One transformer layer over a clip's segments, in any order and number, and then their mean."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.layer = nn.TransformerEncoderLayer(size, 4, 2 * size, batch_first=True, norm_first=True)
+
+    def forward(self, segments: torch.Tensor) -> torch.Tensor:
+        """(clips, segments, embedding) to (clips, embedding)."""
+        return self.layer(segments).mean(dim=1)
 
 
-class EncoderSystem(EmbeddingSystem[EncoderSettings, ClipEncoder]):
+class SegmentEncoder(SegmentNetwork):
+    segments_at_once = 10
+
+    def __init__(self, encoder: Encoder, settings: EncoderSettings) -> None:
+        super().__init__(encoder.rate, round(settings.segment_seconds * encoder.rate), settings.embedding_size)
+        self.min_segments = settings.min_segments
+        self.encoder = encoder
+        self.projection = nn.Linear(2 * encoder.width, self.size)
+
+    def forward(self, segments: torch.Tensor, compute: Compute) -> torch.Tensor:
+        """All segments have one length, so nothing is padded."""
+        return self.projection(statistics_pooling(self.encoder(segments, compute)))
+
+
+class ClipEncoder(nn.Module):
+    """Both trained parts."""
+
+    def __init__(self, encoder: Encoder, settings: EncoderSettings) -> None:
+        super().__init__()
+        self.segments = SegmentEncoder(encoder, settings)
+        self.aggregator = Aggregator(settings.embedding_size)
+
+
+class EncoderSystem(NetworkSystem[EncoderSettings, ClipEncoder], FeatureSystem[EncoderSettings]):
     def train(self, data: TrainingData) -> State:
         settings, context = self.settings, self.context
         # Wav2Vec 2.0 and UniSpeech differ only in their pretraining, and untrained with one seed would be one system.
@@ -54,11 +85,10 @@ class EncoderSystem(EmbeddingSystem[EncoderSettings, ClipEncoder]):
             encoder = load_encoder(settings.model, SPEECH_ARCHITECTURES, settings.layers)
             network = ClipEncoder(encoder, settings)
             if settings.freeze_convolutions:
-                network.segments.freeze_convolutions()
+                encoder.get_submodule("model.feature_extractor").requires_grad_(False)
             if settings.lora_rank:
                 add_adapters(encoder, encoder.lora_targets, settings.lora_rank, alpha=settings.lora_rank)
-            classes = AttributeClasses(data.fitted)
-            objective = angular_objective(classes, settings.embedding_size, settings)
+            objective = angular_objective(Classes(data.fitted), settings.embedding_size, settings)
             chooser = partial(self._development_score, network.segments, data.labelled) if data.labelled else None
             notes = train_classifier(network.segments, objective, data, settings, context.part(0, 0.8), chooser)
             if settings.lora_rank:
@@ -67,8 +97,7 @@ class EncoderSystem(EmbeddingSystem[EncoderSettings, ClipEncoder]):
         arrays = {f"encoder/model.{name}": array for name, array in encoder.weights().items()}
         arrays |= to_arrays(network.segments.projection.state_dict(prefix="encoder/projection."))
         arrays |= grouped("aggregator", to_arrays(network.aggregator.state_dict()))
-        notes |= {"classes": len(classes), "sample_rate": encoder.rate, "_backbone": encoder.describe()}
-        return State(arrays, notes)
+        return State(arrays, notes | {"sample_rate": encoder.rate, "_backbone": encoder.describe()})
 
     def rebuild(self, network: State) -> ClipEncoder:
         encoder = rebuild_encoder(network.notes["_backbone"], _below(network, "encoder/model."))
@@ -78,42 +107,29 @@ class EncoderSystem(EmbeddingSystem[EncoderSettings, ClipEncoder]):
         module.segments.to(self.compute.device)
         return module
 
-    def identify(self, network: State, module: ClipEncoder) -> str:
-        return self._segments_key(module)
-
     def backends(self) -> dict[str, Backend]:
-        neighbours = self.settings.neighbours
-        return {ending: Knn(neighbours=neighbours, domains=column.domains) for ending, column in COLUMNS.items()}
+        return {ending: Knn(neighbours=self.settings.neighbours, domains=each) for ending, each in DOMAINS.items()}
 
     def embed(self, network: State, detector: State, audio: Sequence[Audio]) -> Arrays:
         module = self.module_of(network)
-        segments = module.segments.embed_segments(audio, self.compute, self.context, self.key_of(network))
+        segments = module.segments.embed_segments(audio, self.compute, self.context)
         with cpu_threads(1), torch.no_grad():
-            aggregated = [module.aggregator(torch.tensor(each)[None])[0].numpy() for each in segments]
-        joined = {"mean": clip_means(segments), "tf": np.stack(aggregated)}
-        return {self.name + ending: joined[column.joining] for ending, column in COLUMNS.items()}
+            aggregated = np.stack([module.aggregator(torch.tensor(each)[None])[0].numpy() for each in segments])
+        means = np.stack([each.mean(axis=0) for each in segments])
+        return {self.name + ending: aggregated if ending else means for ending in DOMAINS}
 
     def parameters(self, network: State) -> dict[str, int]:
         module = self.module_of(network)
-        counts = {"mean": parameter_count(module.segments), "tf": parameter_count(module)}
-        return {self.name + ending: counts[column.joining] for ending, column in COLUMNS.items()}
-
-    def version_1_model(self, arrays: Arrays, ending: str) -> Arrays:
-        return {"memory": arrays[COLUMNS[ending].joining], "is_target": arrays["is_target"]}
-
-    def _segments_key(self, module: ClipEncoder) -> str:
-        """The same before and after the aggregator's training, so that `fit` finds the segments embedded."""
-        return weights_key(module.segments, self.context.checkpoint_key)
+        return {self.name + ending: parameter_count(module if ending else module.segments) for ending in DOMAINS}
 
     def _train_aggregator(
         self, network: ClipEncoder, objective: Objective, fitted: Sequence[Clip], context: Context
     ) -> dict[str, Any]:
-        """The second stage, on frozen segment embeddings."""
+        """The second stage, on frozen segment embeddings. `fit` finds them in the cache."""
         settings, device = self.settings, self.compute.device
         order = np.random.default_rng(context.seed).permutation(len(fitted)).tolist()
         chosen = [fitted[row] for row in order[: settings.aggregator_clips or None]]
-        audio, key = [each.audio for each in chosen], self._segments_key(network)
-        segments = network.segments.embed_segments(audio, self.compute, context.part(0, 0.9), key)
+        segments = network.segments.embed_segments([each.audio for each in chosen], self.compute, context.part(0, 0.9))
         labels = objective.labels(chosen).to(device)
 
         def loss_of(batch_number: int) -> torch.Tensor:
@@ -130,8 +146,8 @@ class EncoderSystem(EmbeddingSystem[EncoderSettings, ClipEncoder]):
     def _development_score(self, network: SegmentEncoder, units: Sequence[Unit]) -> float:
         """The mean-min system's official score."""
 
-        def embedded(recordings: Sequence[Clip]) -> np.ndarray:
-            return clip_means(network.embed_segments([each.audio for each in recordings], self.compute, self.context))
+        def embedded(clips: Sequence[Clip]) -> np.ndarray:
+            return network.embed([each.audio for each in clips], self.compute, self.context, cached=False)
 
         areas = []
         for unit in units:

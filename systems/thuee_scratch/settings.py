@@ -1,6 +1,7 @@
 """Settings of MobileAnoNet and WSP-NFCDEE. The report gives almost none, so all are ours unless marked."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import Annotated, ClassVar, Literal
 
@@ -11,10 +12,8 @@ from firstshot.common.dcase.dataset import Unit
 from firstshot.common.dcase.editions import EDITIONS
 from firstshot.common.errors import InputError, require_known
 from firstshot.common.method import MORE_CLASSES, Cost, Group, SharedSettings, audio_seconds
-from firstshot.common.nets.classifier_settings import ClassifierSettings
-from firstshot.common.nets.memory import TorchMethod
-from firstshot.common.nets.schedule import Schedule
-from firstshot.systems.thuee_scratch.man_labels import Heads
+from firstshot.common.nets.hardware import TorchMethod
+from firstshot.common.nets.training_settings import ClassifierSettings, Schedule
 
 GroupName = Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True, min_length=1)]
 
@@ -25,6 +24,17 @@ REPORT_GROUPS = {
     "periodic": ("gearbox", "slider"),
     "impulsive": ("grinder", "valve"),
 }
+
+
+def conditions_of(clip: Clip) -> dict[tuple[str, str], str]:
+    """By machine and parameter. Up to 2022, sections or ids differ too; in 2020 they are all that there is."""
+    return {(clip.machine, name): value for name, value in (("section or id", clip.section), *clip.conditions)}
+
+
+def condition_heads(clips: Sequence[Clip]) -> list[tuple[str, str]]:
+    """What MobileAnoNet classifies beside the machine. A parameter with one value gets no head: its loss would be 0."""
+    values = Counter(head for head, _ in {pair for clip in clips for pair in conditions_of(clip).items()})
+    return sorted(head for head, count in values.items() if count > 1)
 
 
 class Budget(SharedSettings):
@@ -60,10 +70,9 @@ class ManSettings(Budget, ClassifierSettings):
         return Schedule(steps, warm_up_steps=steps // 20, cosine_decay=True)
 
     def check(self, fitted: Sequence[Clip]) -> dict[str, str]:
-        heads = Heads.of(fitted)
-        if len(heads.machines) == 1 and not heads.conditions:
+        if len({each.machine for each in fitted}) == 1 and not condition_heads(fitted):
             raise InputError(
-                f"A classifier needs two classes, and all training clips are of {heads.machines[0]} in one "
+                f"A classifier needs two classes, and all training clips are of {fitted[0].machine} in one "
                 f"working condition. {MORE_CLASSES}"
             )
         return {}
@@ -79,7 +88,7 @@ class NfcdeeSettings(Budget):
     can_use_gpu: ClassVar[bool] = True
 
     sample_rate: int = Field(16_000, ge=8_000, le=192_000)
-    fft_size: int = Field(8192, ge=64, le=65_536)
+    fft_size: int = Field(8192, ge=64, le=65_536)  # these five are unconfirmed values for NF-CDEE
     hop: int = Field(512, ge=16)
     bands: int = Field(128, ge=8, le=512, multiple_of=4)
     frames: int = Field(192, ge=2)  # in each pooled window

@@ -16,18 +16,22 @@ from firstshot.common.dcase.dataset import Unit, recording_of
 from firstshot.common.dcase.score_files import read_folder
 from firstshot.common.errors import InputError
 from firstshot.common.method import Group
-from firstshot.common.nets.device import Compute
+from firstshot.common.nets.device import Compute, cpu_threads
 from firstshot.options import Options
 from firstshot.runner.plan import make_plan
-from firstshot.systems.gisp_twfr_gmm.audioldm import AudioLdm
-from firstshot.systems.gisp_twfr_gmm.captions import caption
-from firstshot.systems.gisp_twfr_gmm.diffusion import fine_tune, sample, tuned_weights
-from firstshot.systems.gisp_twfr_gmm.generated import trimmed
+from firstshot.systems.gisp_twfr_gmm.audioldm import AudioLdm, untrained_audioldm
+from firstshot.systems.gisp_twfr_gmm.generated import caption, trimmed
 from firstshot.systems.gisp_twfr_gmm.settings import TWFR_GMM
-from firstshot.systems.gisp_twfr_gmm.untrained import untrained_audioldm
 
 TINY = TWFR_GMM.preset("tiny")
 CPU = Compute.choose("cpu", "fp32")
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    """On a busy computer, torch's threads wait for each other far longer than these small steps take."""
+    with cpu_threads(1):
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -65,11 +69,11 @@ def test_the_front_end_is_the_log_of_librosas_mel_magnitudes_at_a_peak_of_one_ha
 
 def test_our_sampler_agrees_with_the_pipeline(saved):
     captions, settings = ["The normal sound of a fan.", "A valve"], TINY.model_copy(update={"sampling_steps": 5})
-    ours = sample(AudioLdm.load(str(saved)), captions, [3, 4], settings, CPU)
+    ours = AudioLdm.load(str(saved)).sample(captions, [3, 4], settings, CPU)
     generators = [torch.Generator().manual_seed(seed) for seed in (3, 4)]
     theirs = AudioLDMPipeline.from_pretrained(saved)(captions, settings.seconds, 5, 2.5, generator=generators).audios
     np.testing.assert_allclose(ours, theirs, atol=1e-4 * abs(theirs).max())
-    unguided = sample(AudioLdm.load(str(saved)), captions, [3, 4], settings.model_copy(update={"guidance": 1}), CPU)
+    unguided = AudioLdm.load(str(saved)).sample(captions, [3, 4], settings.model_copy(update={"guidance": 1}), CPU)
     assert abs(unguided - theirs).max() > 1e-3 * abs(theirs).max()
 
 
@@ -79,9 +83,9 @@ def test_fine_tuning_lowers_the_loss_and_lora_leaves_the_unet_as_it_was(saved, d
         model = AudioLdm.load(str(saved))
         before = model.unet.conv_out.weight.clone()
         settings = TINY.model_copy(update={"steps": steps, "learning_rate": 2e-2})
-        log = fine_tune(
-            model, list(tuned_weights(model, rank).values()), [dataset.units[0].train[:4]], settings, context
-        )
+        clips, weights = dataset.units[0].train[:4], list(model.tuned_weights(rank).values())
+        audio, captions = [each.audio for each in clips], [caption(each, False) for each in clips]
+        log = model.fine_tune(weights, audio, captions, np.full(4, 1 / 4), settings, context)
         return log["final_loss"], torch.equal(before, model.unet.conv_out.weight)
 
     (first, _), (later, is_unchanged) = tuned(1), tuned(30)
@@ -92,7 +96,7 @@ def test_fine_tuning_lowers_the_loss_and_lora_leaves_the_unet_as_it_was(saved, d
 def test_from_the_hub_to_saved_clips_and_back(cli, edition, hub, saved, monkeypatch):
     hub.models["lab/audioldm"] = saved
     options = ["run", "dev", "--data", edition, "--systems", "gisp_twfr_gmm", "--preset", "tiny", "--out", "out"]
-    options += ["--set", "gisp_twfr_gmm.model=lab/audioldm", "--set", "gisp_twfr_gmm.lora_rank=2"]
+    options += ["--set", "gisp_twfr_gmm.model=lab/audioldm", "--set", "gisp_twfr_gmm.lora_rank=2", "--cores", 1]
     assert cli(*options).status == 0
     first = read_folder(Path("out/gisp_twfr_gmm"))
     assert (first.record.models, first.record.caveats) == ({"lab/audioldm": hub.revision}, [])
@@ -103,7 +107,7 @@ def test_from_the_hub_to_saved_clips_and_back(cli, edition, hub, saved, monkeypa
     assert all(f"The {row['file'].split('_')[0]} sound of a gen pump" in row["caption"] for row in rows)
     assert soundfile.read(place / "anomaly_0003.wav")[0].std() > 0
 
-    monkeypatch.delattr("firstshot.systems.gisp_twfr_gmm.diffusion.train")
+    monkeypatch.delattr("firstshot.systems.gisp_twfr_gmm.audioldm.train")
     assert cli(*options, "--set", "gisp_twfr_gmm.proxy_pairs=2", "--machines", "GenFan").status == 0
     assert len(list(first.path.glob("proxies/GenFan/00/*.wav"))) == 4
     assert cli(*options, "--set", f"gisp_twfr_gmm.proxies={first.path}/proxies").status == 0

@@ -7,11 +7,16 @@ import torch
 from firstshot.common.errors import InputError
 from firstshot.common.nets.device import Compute
 from firstshot.common.system import TrainingData
-from firstshot.systems.baseline_ae.mahalanobis import precisions, selective_distance
-from firstshot.systems.baseline_ae.network import Vectors, autoencoder, front_end
 from firstshot.systems.baseline_ae.settings import AutoencoderSettings
 from firstshot.systems.baseline_ae.step import FlatAdam, FlatAutoencoder
-from firstshot.systems.baseline_ae.system import AutoencoderSystem
+from firstshot.systems.baseline_ae.system import (
+    AutoencoderSystem,
+    Vectors,
+    autoencoder,
+    front_end,
+    precisions,
+    selective_distance,
+)
 
 SMALL = AutoencoderSettings(width=16, epochs=8, batch_size=64, learning_rate=0.02)
 

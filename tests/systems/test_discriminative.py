@@ -11,7 +11,7 @@ from firstshot.common.audio.clip import Clip
 from firstshot.common.audio.reading import audio_from
 from firstshot.common.nets.classifier import Mixup, batch_loss
 from firstshot.common.nets.device import Compute
-from firstshot.common.nets.lora import merge_adapters
+from firstshot.common.nets.training import merge_adapters
 from firstshot.common.state import State
 from firstshot.common.system import TrainingData
 from firstshot.options import Options

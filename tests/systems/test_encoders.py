@@ -13,8 +13,7 @@ from firstshot.common.system import TrainingData
 from firstshot.options import Options
 from firstshot.run import run
 from firstshot.systems.registry import SYSTEMS
-from firstshot.systems.thuee_pretrained.network import statistics_pooling
-from firstshot.systems.thuee_pretrained.system import EncoderSystem
+from firstshot.systems.thuee_pretrained.system import EncoderSystem, statistics_pooling
 
 
 def system_with(context, **changes):

@@ -9,10 +9,9 @@ from firstshot.common.dcase.clip_names import parse_name
 from firstshot.common.dcase.dataset import load_training_units
 from firstshot.common.errors import InputError
 from firstshot.common.nets.device import Compute
-from firstshot.systems.thuee_scratch.man_labels import ABSENT, Heads
-from firstshot.systems.thuee_scratch.man_network import ManLoss, MobileFaceNet
-from firstshot.systems.thuee_scratch.prelu import PReLU
-from firstshot.systems.thuee_scratch.settings import ManSettings
+from firstshot.common.nets.objectives import UNKNOWN
+from firstshot.systems.thuee_scratch.man import ManLoss, MobileFaceNet, PReLU
+from firstshot.systems.thuee_scratch.settings import ManSettings, condition_heads
 
 STEM = "section_00_source_train_normal_0000"
 
@@ -53,20 +52,26 @@ def test_an_ambiguous_attributes_file_is_refused(tmp_path, header, message):
         read_attribute_tables(tmp_path)
 
 
-def test_heads_belong_to_one_machine_and_need_two_values():
-    def recording(machine, **conditions):
-        return Clip(None, machine=machine, section="00", conditions=tuple(conditions.items()))
+def clip_of(machine, **conditions):
+    return Clip(None, machine=machine, section="00", conditions=tuple(conditions.items()))
 
+
+def test_heads_belong_to_one_machine_and_need_two_values():
     clips = [
-        recording("a", spd="1", mic="x"),
-        recording("a", spd="2", mic="x"),
-        recording("b", spd="2"),
-        recording("b", spd="3"),
+        clip_of("a", spd="1", mic="x"),
+        clip_of("a", spd="2", mic="x"),
+        clip_of("b", spd="2"),
+        clip_of("b", spd="3"),
     ]
-    heads = Heads.of(clips)
-    assert list(heads.conditions) == [("a", "spd"), ("b", "spd")]
-    labels = heads.labels([*clips, recording("a", spd="new")])
-    assert labels.tolist() == [[0, 0, ABSENT], [0, 1, ABSENT], [1, ABSENT, 0], [1, ABSENT, 1], [0, ABSENT, ABSENT]]
+    assert condition_heads(clips) == [("a", "spd"), ("b", "spd")]
+    labels = ManLoss(clips, 2, 0).labels([*clips, clip_of("a", spd="new")])
+    assert labels.tolist() == [
+        [0, 0, UNKNOWN],
+        [0, 1, UNKNOWN],
+        [1, UNKNOWN, 0],
+        [1, UNKNOWN, 1],
+        [0, UNKNOWN, UNKNOWN],
+    ]
 
 
 def test_training_units_have_one_order_whichever_set_is_run(edition):
@@ -77,13 +82,14 @@ def test_training_units_have_one_order_whichever_set_is_run(edition):
 
 
 def test_equations_1_to_3_by_hand():
-    loss = ManLoss(Heads(["a", "b"], {("a", "spd"): ["1", "2"], ("a", "mic"): ["x", "y", "z"]}), 2, centre_weight=0.5)
+    clips = [clip_of("b"), *(clip_of("a", load=load, mic=mic) for load, mic in ("1x", "2y", "2z"))]
+    loss = ManLoss(clips, 2, centre_weight=0.5)
     with torch.no_grad():
         loss.outputs[0].weight.copy_(torch.eye(2) * math.log(3))
         loss.outputs[1].weight.copy_(torch.eye(2) * math.log(7))
         loss.outputs[2].weight.zero_()
         loss.centres.copy_(torch.tensor([[1.0, 2.0], [0.0, 0.0]]))
-    labels = torch.tensor([[0, 1, 2], [0, ABSENT, ABSENT]])
+    labels = torch.tensor([[0, 1, 2], [0, UNKNOWN, UNKNOWN]])
     machine = (math.log(4 / 3) + math.log(4)) / 2 + 0.5 * (4 + 2) / 2
     condition = (math.log(8) + math.log(3) + 0) / 2  # the second clip has no conditions, and still counts in n
     assert loss(torch.eye(2), labels).mean().item() == pytest.approx(machine + condition)

@@ -7,7 +7,7 @@ import torch
 from firstshot.common.audio.spectral import LogMel
 from firstshot.common.nets.device import seeded
 from firstshot.config import resolve_config
-from firstshot.systems.thuee_scratch.nfcdee_network import FlowEnsemble, WeightedStatisticPooling, WindowStatistics
+from firstshot.systems.thuee_scratch.nfcdee import FlowEnsemble, WeightedStatisticPooling, WindowStatistics
 from firstshot.systems.thuee_scratch.settings import NfcdeeSettings
 
 

@@ -13,10 +13,15 @@ from firstshot.common.errors import InputError
 from firstshot.common.nets.device import Compute
 from firstshot.common.system import TrainingData
 from firstshot.systems.gisp_panns import checkpoint
-from firstshot.systems.gisp_panns.centres import attribute_centres, held_out_distances, nearest_distances
-from firstshot.systems.gisp_panns.network import Extractor, import_models
 from firstshot.systems.gisp_panns.settings import PANNS
-from firstshot.systems.gisp_panns.system import PannsSystem
+from firstshot.systems.gisp_panns.system import (
+    Extractor,
+    PannsSystem,
+    attribute_centres,
+    held_out_distances,
+    import_models,
+    nearest_distances,
+)
 
 ADDRESS = f"/records/3987831/files/{checkpoint.AUDIOSET}"
 
@@ -41,7 +46,7 @@ def test_importing_needs_no_network_no_wget_and_no_home():
     code = """
 import sys
 sys.addaudithook(lambda event, _: event in ("os.system", "socket.connect", "socket.getaddrinfo") and sys.exit(event))
-from firstshot.systems.gisp_panns.network import Extractor
+from firstshot.systems.gisp_panns.system import Extractor
 Extractor(2)
 assert not [name for name in sys.modules if "panns" in name.partition(".")[0]]
 """

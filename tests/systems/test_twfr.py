@@ -8,12 +8,9 @@ from firstshot.common.backends.calibration import held_out
 from firstshot.common.backends.whitening import Whitening
 from firstshot.common.dcase.run_record import read_record
 from firstshot.common.state import State
-from firstshot.systems.gisp_twfr_gmm.faults import FAULTS
-from firstshot.systems.gisp_twfr_gmm.perturb import PerturbSystem
-from firstshot.systems.gisp_twfr_gmm.pooling import rank_pool
-from firstshot.systems.gisp_twfr_gmm.search import Proxies, search
+from firstshot.systems.gisp_twfr_gmm.perturb import FAULTS, PerturbSystem
 from firstshot.systems.gisp_twfr_gmm.settings import GaussianSettings, PerturbSettings, SearchSettings
-from firstshot.systems.gisp_twfr_gmm.system import GaussianSystem
+from firstshot.systems.gisp_twfr_gmm.system import GaussianSystem, Proxies, rank_pool, search
 
 GRID = SearchSettings().candidates
 
@@ -45,7 +42,7 @@ def chosen_r(fault, clips=400, standard_errors=0):
         np.stack([rank_pool(each, GRID) for each in part]) for part in (train, normal, anomalous)
     )
     gaussians = (Whitening.fit(train[:, index], 0, 1e-6) for index in range(len(GRID)))
-    return GRID[search(gaussians, Proxies(normal, anomalous), standard_errors).candidate]
+    return GRID[search(gaussians, Proxies(normal, anomalous), standard_errors)[0]]
 
 
 def test_the_search_finds_the_r_that_a_fault_calls_for():

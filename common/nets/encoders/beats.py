@@ -1,21 +1,28 @@
-"""BEATs: Chen et al., "Audio pre-training with acoustic tokenizers" (arXiv 2212.09058)."""
+"""BEATs: Chen et al., "Audio pre-training with acoustic tokenizers" (arXiv 2212.09058), with its makers' constants."""
 
+import math
 from pathlib import Path
 from typing import Literal, Self
 
 import torch
-from pydantic import BaseModel, Field, ValidationInfo, field_validator
+from pydantic import BaseModel, Field
 from torch import nn
-from torch.nn.functional import gelu
+from torch.nn.functional import dropout, gelu, scaled_dot_product_attention
 
 from firstshot.common.errors import InputError
-from firstshot.common.nets.encoders import patches
-from firstshot.common.nets.encoders.gated_attention import GatedAttention, distance_buckets
-from firstshot.common.nets.encoders.patches import PATCH, PatchEncoder, PostNormLayer
+from firstshot.common.nets.encoders.encoder import (
+    PATCH,
+    Attention,
+    PatchEncoder,
+    PostNormLayer,
+    embed_patches,
+    filter_banks,
+    perceptron,
+)
 from firstshot.common.nets.encoders.sources import BEATS, GET_BEATS
-from firstshot.common.nets.weights import checked_config, load_all, read_weights, renamed
+from firstshot.common.nets.weights import read_weights
 
-INTEGER_SCALE = 2**15  # it heard 16-bit samples as they are stored
+INTEGER_SCALE = 2**15  # it was trained on 16-bit samples as they are stored
 AUDIOSET_MEAN, AUDIOSET_DEVIATION = 15.41663, 6.55582  # of the filter bank
 NORM_EPS = 1e-5
 
@@ -65,11 +72,6 @@ class BeatsConfig(BaseModel):
     gru_rel_pos: Literal[True] = True
     kept_layers: int = Field(default=0, ge=0)  # ours; 0 keeps all
 
-    @field_validator("encoder_attention_heads", "conv_pos_groups")
-    @classmethod
-    def _divides_the_width(cls, parts: int, known: ValidationInfo) -> int:
-        return patches.dividing(parts, known.data.get("encoder_embed_dim", 0))
-
 
 TINY_BEATS = BeatsConfig(
     embed_dim=8,
@@ -85,16 +87,16 @@ TINY_BEATS = BeatsConfig(
 class Beats(PatchEncoder):
     architecture = BEATS
     class_tokens = 0
+    config_class, our_names, remedy = BeatsConfig, _OUR_NAMES, GET_BEATS
 
     def __init__(self, config: BeatsConfig) -> None:
-        width, kernel = config.encoder_embed_dim, config.conv_pos
-        super().__init__(config, width)
-        self.config = config
+        super().__init__(config)
+        self.width = width = config.encoder_embed_dim
         self.patch_embedding = nn.Conv2d(1, config.embed_dim, PATCH, PATCH, bias=config.conv_bias)
         self.patch_norm = nn.LayerNorm(config.embed_dim, NORM_EPS)
         self.widening = nn.Linear(config.embed_dim, width) if config.embed_dim != width else nn.Identity()
         self.patch_dropout, self.dropout = nn.Dropout(config.dropout_input), nn.Dropout(config.dropout)
-        convolution = nn.Conv1d(width, width, kernel, padding=kernel // 2, groups=config.conv_pos_groups)
+        convolution = nn.Conv1d(width, width, config.conv_pos, 1, config.conv_pos // 2, groups=config.conv_pos_groups)
         self.positions = nn.utils.parametrizations.weight_norm(convolution, dim=2)
         self.input_norm = nn.LayerNorm(width, NORM_EPS)
         self.distance_bias = nn.Embedding(config.num_buckets, config.encoder_attention_heads)  # for all layers
@@ -102,8 +104,8 @@ class Beats(PatchEncoder):
         self.layers = nn.ModuleList()
         for _ in range(config.encoder_layers)[: config.kept_layers or None]:
             attention = GatedAttention(width, config.encoder_attention_heads, config.attention_dropout)
-            perceptron = patches.perceptron(width, config.encoder_ffn_embed_dim, config.activation_dropout)
-            self.layers.append(PostNormLayer(attention, perceptron, self.dropout, width, NORM_EPS, alpha))
+            dense = perceptron(width, config.encoder_ffn_embed_dim, config.activation_dropout)
+            self.layers.append(PostNormLayer(attention, dense, self.dropout, width, NORM_EPS, alpha))
 
     @classmethod
     def load(cls, path: Path, layers: int) -> Self:
@@ -113,15 +115,13 @@ class Beats(PatchEncoder):
         # A tokenizer's file has all of an encoder's weights too.
         if not (isinstance(settings, dict) and isinstance(weights, dict)) or "quant_n" in settings:
             raise InputError(f"{path} is not a BEATs model. {GET_BEATS}")
-        encoder = cls(checked_config(BeatsConfig, settings | {"kept_layers": layers}, path, GET_BEATS))
-        load_all(encoder, renamed(weights, _OUR_NAMES), path, GET_BEATS)
-        return encoder
+        return cls.from_published(settings, weights, layers, path)
 
     def spectrograms(self, segments: torch.Tensor) -> torch.Tensor:
-        return (patches.filter_banks(INTEGER_SCALE * segments, "povey") - AUDIOSET_MEAN) / (2 * AUDIOSET_DEVIATION)
+        return (filter_banks(INTEGER_SCALE * segments, "povey") - AUDIOSET_MEAN) / (2 * AUDIOSET_DEVIATION)
 
     def encode(self, spectrograms: torch.Tensor) -> torch.Tensor:
-        tokens = self.patch_norm(patches.embed_patches(self.patch_embedding, spectrograms))
+        tokens = self.patch_norm(embed_patches(self.patch_embedding, spectrograms))
         tokens = self.patch_dropout(self.widening(tokens)).float()
         count, decay = tokens.shape[1], self.config.layer_wise_gradient_decay_ratio
         positions = self.positions(tokens.transpose(1, 2))[:, :, :count]  # an even kernel gives one too many
@@ -140,3 +140,47 @@ class Beats(PatchEncoder):
         buckets = distance_buckets(torch.arange(1 - count, count), self.config.num_buckets, self.config.max_distance)
         by_offset = self.distance_bias(buckets.to(places.device)).T
         return by_offset[:, places - places[:, None] + count - 1]
+
+
+class GatedAttention(Attention):
+    """Each query decides, through two gates, how much the bias of distance counts for it."""
+
+    def __init__(self, width: int, heads: int, dropout: float) -> None:
+        super().__init__(width, heads)
+        self.dropout = dropout
+        self.q_proj, self.k_proj, self.v_proj, self.out_proj = (nn.Linear(width, width) for _ in range(4))
+        self.gates = nn.Linear(width // heads, 8)  # four terms for each gate
+        self.gate_scale = nn.Parameter(torch.ones(1, heads, 1, 1))
+
+    def forward(self, tokens: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
+        queries, keys, values = (self.split(project(tokens)) for project in (self.q_proj, self.k_proj, self.v_proj))
+        update, reset = self.gates(queries).float().unflatten(3, (2, 4)).sum(dim=4).sigmoid().chunk(2, dim=3)
+        gate = 2 + update * (reset * self.gate_scale - 1)
+        gate, bias = gate.to(queries.dtype), bias.to(queries.dtype)
+        chance = self.dropout if self.training else 0
+        if queries.is_cpu and queries.requires_grad:
+            by_segment = zip(queries, keys, values, gate, strict=True)
+            attended = torch.stack([_attend(*segment, bias=bias, chance=chance) for segment in by_segment])
+        else:
+            attended = scaled_dot_product_attention(queries, keys, values, gate * bias, chance)
+        return self.out_proj(self.join(attended))
+
+
+def _attend(*parts: torch.Tensor, bias: torch.Tensor, chance: float) -> torch.Tensor:
+    """For one segment. On a CPU, torch has no fused kernel for a bias that learns, and its plain one turns to fp32."""
+    queries, keys, values, gate = parts
+    scores = torch.baddbmm(gate * bias, queries, keys.mT, alpha=queries.shape[-1] ** -0.5)
+    return dropout(scores.softmax(dim=-1), chance) @ values
+
+
+def distance_buckets(offsets: torch.Tensor, buckets: int, max_distance: int) -> torch.Tensor:
+    """Half are for each direction. Of those, half hold one distance each, and the rest widen up to `max_distance`.
+
+    >>> distance_buckets(torch.tensor([-99, -3, -2, -1, 0, 1, 5]), buckets=8, max_distance=8).tolist()
+    [3, 2, 2, 1, 0, 5, 7]
+    """
+    distances, one_way = offsets.abs(), buckets // 2
+    exact = one_way // 2
+    share = torch.log(distances.clamp_min(1) / exact) / math.log(max_distance / exact)
+    widening = (exact + (share * (one_way - exact)).long()).clamp_max(one_way - 1)
+    return torch.where(distances < exact, distances, widening) + one_way * (offsets > 0)

@@ -4,19 +4,27 @@ from pathlib import Path
 from typing import Literal, Self
 
 import torch
-from pydantic import BaseModel, Field, ValidationInfo, field_validator
+from pydantic import BaseModel, Field
 from torch import nn
 from torch.nn.functional import dropout, pad, scaled_dot_product_attention
 
-from firstshot.common.nets.encoders import patches
-from firstshot.common.nets.encoders.patches import BANDS, PATCH, PatchEncoder, PostNormLayer
+from firstshot.common.nets.encoders.encoder import (
+    BANDS,
+    PATCH,
+    Attention,
+    PatchEncoder,
+    PostNormLayer,
+    embed_patches,
+    filter_banks,
+    perceptron,
+)
 from firstshot.common.nets.encoders.sources import EAT, GET_EAT
 from firstshot.common.nets.hub import read_settings
-from firstshot.common.nets.weights import checked_config, load_all, read_weights, renamed
+from firstshot.common.nets.weights import read_weights
 
-AUDIOSET_MEAN, AUDIOSET_DEVIATION = -4.268, 4.569  # of the filter bank
+AUDIOSET_MEAN, AUDIOSET_DEVIATION = -4.268, 4.569  # of the filter bank, from its makers' code
 FRAME_MULTIPLE = 32  # as its makers' 1024 frames for 10 s
-LAST_DROP_PATH = 0.1  # in fine-tuning, rising from 0 in the first layer
+LAST_DROP_PATH = 0.1  # as ASDKit tunes it, rising from 0 in the first layer
 
 _OUR_NAMES = {
     r"^model\.": "",
@@ -49,11 +57,6 @@ class EatConfig(BaseModel):
     layer_norm_first: Literal[False] = False
     kept_layers: int = Field(default=0, ge=0)  # ours; 0 keeps all
 
-    @field_validator("num_heads")
-    @classmethod
-    def _divides_the_width(cls, parts: int, known: ValidationInfo) -> int:
-        return patches.dividing(parts, known.data.get("embed_dim", 0))
-
 
 TINY_EAT = EatConfig(embed_dim=16, depth=1, num_heads=2, mlp_ratio=2, max_length=384)
 
@@ -61,55 +64,51 @@ TINY_EAT = EatConfig(embed_dim=16, depth=1, num_heads=2, mlp_ratio=2, max_length
 class Eat(PatchEncoder):
     architecture = EAT
     class_tokens = 1
+    config_class, our_names, remedy = EatConfig, _OUR_NAMES, GET_EAT
     lora_targets = ("qkv",)
 
     def __init__(self, config: EatConfig) -> None:
-        width = config.embed_dim
-        super().__init__(config, width)
+        super().__init__(config)
+        self.width = width = config.embed_dim
         self.patch_embedding = nn.Conv2d(1, width, PATCH, PATCH)
         self.positions = nn.Parameter(0.1 * torch.randn(1, config.max_length * BANDS // PATCH, width), False)
         self.class_token = nn.Parameter(torch.zeros(1, 1, width))
         self.input_norm = nn.LayerNorm(width, config.norm_eps)
         self.layers = nn.Sequential()
         for chance in torch.linspace(0, LAST_DROP_PATH, config.depth).tolist()[: config.kept_layers or None]:
-            attention = JointAttention(width, config.num_heads)
-            perceptron = patches.perceptron(width, int(width * config.mlp_ratio))
-            self.layers.append(PostNormLayer(attention, perceptron, DropPath(chance), width, config.norm_eps))
+            attention, dense = JointAttention(width, config.num_heads), perceptron(width, int(width * config.mlp_ratio))
+            self.layers.append(PostNormLayer(attention, dense, DropPath(chance), width, config.norm_eps))
 
     @classmethod
     def load(cls, folder: Path, layers: int) -> Self:
-        """From the layout of its makers' repositories on the hub. The code in them is not run."""
-        settings = folder / "config.json"
-        encoder = cls(checked_config(EatConfig, read_settings(settings) | {"kept_layers": layers}, settings, GET_EAT))
+        """From the layout of its makers' repositories on the hub."""
         path = folder / "model.safetensors"
         if not path.is_file():
             path = folder / "pytorch_model.bin"
-        load_all(encoder, renamed(read_weights(path, GET_EAT), _OUR_NAMES), path, GET_EAT)
-        return encoder
+        return cls.from_published(read_settings(folder / "config.json"), read_weights(path, GET_EAT), layers, path)
 
     def spectrograms(self, segments: torch.Tensor) -> torch.Tensor:
-        levels = patches.filter_banks(segments - segments.mean(dim=1, keepdim=True), "hanning")
+        levels = filter_banks(segments - segments.mean(dim=1, keepdim=True), "hanning")
         padded = pad(levels, (0, 0, 0, -levels.shape[1] % FRAME_MULTIPLE))
         return (padded - AUDIOSET_MEAN) / (2 * AUDIOSET_DEVIATION)
 
     def encode(self, spectrograms: torch.Tensor) -> torch.Tensor:
-        tokens = patches.embed_patches(self.patch_embedding, spectrograms)
+        tokens = embed_patches(self.patch_embedding, spectrograms)
         tokens = tokens + self.positions[:, : tokens.shape[1]]
         tokens = torch.cat([self.class_token.expand(len(tokens), -1, -1), tokens], dim=1)
         return self.layers(self.input_norm(tokens))
 
 
-class JointAttention(nn.Module):
+class JointAttention(Attention):
     """One projection gives queries, keys and values."""
 
     def __init__(self, width: int, heads: int) -> None:
-        super().__init__()
-        self.heads = heads
+        super().__init__(width, heads)
         self.qkv, self.output = nn.Linear(width, 3 * width), nn.Linear(width, width)
 
     def forward(self, tokens: torch.Tensor) -> torch.Tensor:
-        queries, keys, values = (patches.split_heads(each, self.heads) for each in self.qkv(tokens).chunk(3, dim=2))
-        return self.output(patches.join_heads(scaled_dot_product_attention(queries, keys, values)))
+        queries, keys, values = map(self.split, self.qkv(tokens).chunk(3, dim=2))
+        return self.output(self.join(scaled_dot_product_attention(queries, keys, values)))
 
 
 class DropPath(nn.Dropout):

@@ -1,5 +1,3 @@
-import sys
-
 import numpy as np
 import pytest
 import soundfile
@@ -10,8 +8,7 @@ from firstshot.common.audio.parallel import extract
 from firstshot.common.audio.reading import open_audio
 from firstshot.common.audio.spectral import LogMel
 from firstshot.common.errors import InputError
-from firstshot.common.nets import torch_audio
-from firstshot.systems.gisp_twfr_gmm.pooling import RankPooled
+from firstshot.systems.gisp_twfr_gmm.system import RankPooled
 
 
 def tone(rate, frequency=440, seconds=1):
@@ -77,9 +74,3 @@ def test_features_are_cached_until_the_file_is_replaced(tmp_path, context, monke
     soundfile.write(tmp_path / "b.wav", tone(16000, 3000), 16000)
     (tmp_path / "b.wav").replace(path)
     assert context.features(feature, [open_audio(path)]).argmax() > first.argmax()
-
-
-def test_a_broken_torchaudio_is_explained(monkeypatch):
-    monkeypatch.setitem(sys.modules, "torchaudio", None)
-    with pytest.raises(InputError, match="CPU-only torch"):
-        torch_audio.load()

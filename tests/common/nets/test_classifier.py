@@ -5,15 +5,14 @@ import pytest
 import torch
 
 from firstshot.common.audio.clip import Clip
-from firstshot.common.nets.classifier import Mixup, epoch_rows
-from firstshot.common.nets.objectives import UNKNOWN, ArcFace, AttributeClasses, SubClusterAdaCos
-from firstshot.common.nets.segments import even_segments, random_segments
+from firstshot.common.nets.classifier import Mixup, epoch_rows, even_segments, random_segments
+from firstshot.common.nets.objectives import UNKNOWN, ArcFace, Classes, SubClusterAdaCos
 
-TWO = AttributeClasses([Clip(None, machine=name) for name in ("pump", "fan", "pump")])
+TWO = Classes([Clip(None, machine=name) for name in ("pump", "fan", "pump")])
 
 
 def test_classes_are_numbered_in_order_and_a_new_one_is_unknown():
-    assert [TWO.number_of(Clip(None, machine=name)) for name in ("fan", "pump", "mill")] == [0, 1, UNKNOWN]
+    assert TWO.labels([Clip(None, machine=name) for name in ("fan", "pump", "mill")]).tolist() == [0, 1, UNKNOWN]
 
 
 def test_arcface_by_hand():

@@ -15,7 +15,7 @@ from firstshot.common.errors import InputError
 from firstshot.common.nets.device import Compute
 from firstshot.common.nets.encoders.loading import load_encoder, rebuild_encoder
 from firstshot.common.nets.encoders.sources import ARCHITECTURES, AST, SPEECH_ARCHITECTURES
-from firstshot.common.nets.encoders.speech_convolutions import TimeMajorConvolutions
+from firstshot.common.nets.encoders.transformers_models import TimeMajorConvolutions
 
 CPU = Compute.choose("cpu", "fp32")
 
@@ -38,7 +38,7 @@ def test_padding_is_dropped_and_long_clips_are_windowed(kind, bands, frames):
 
 
 @torch.no_grad()
-def test_an_ast_band_hears_its_own_frequencies_alone():
+def test_an_ast_band_responds_to_its_own_frequencies_alone():
     save_encoder(AST)
     encoder = load_encoder("model")
     for name, weight in encoder.named_parameters():
@@ -82,11 +82,11 @@ def test_a_description_cannot_name_code_to_fetch():
 @pytest.mark.parametrize("normalise", [True, False])
 def test_the_models_own_preprocessing_applies(normalise):
     save_encoder("hubert", do_normalize=normalise, sampling_rate=8000)
-    encoder, heard = load_encoder("model"), []
-    encoder.model.register_forward_pre_hook(lambda _, inputs: heard.append(inputs[0]))
+    encoder, given = load_encoder("model"), []
+    encoder.model.register_forward_pre_hook(lambda _, inputs: given.append(inputs[0]))
     encoder(noise(0.5).view(2, -1), CPU)
     assert encoder.rate == 8000
-    assert heard[0].std(dim=1).tolist() == pytest.approx([1 if normalise else 0.1] * 2, rel=0.05)
+    assert given[0].std(dim=1).tolist() == pytest.approx([1 if normalise else 0.1] * 2, rel=0.05)
 
 
 @pytest.mark.parametrize("architecture", SPEECH_ARCHITECTURES)
@@ -124,7 +124,7 @@ def test_a_faulty_model_is_an_error_and_never_random_weights():
     refused("Download it again")
     Path("model/preprocessor_config.json").unlink()
     refused("lacks preprocessor_config.json")
-    for kind in ("bert", "unheard-of"):
+    for kind in ("bert", "unknown"):
         Path("model/config.json").write_text(json.dumps({"model_type": kind}))
         refused(f"of the kind '{kind}'. Give one of: .*whisper, wav2vec2")
     Path("model/config.json").write_text("<html>")

@@ -1,16 +1,15 @@
 import builtins
 import subprocess
 import sys
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import torch
 
 from firstshot.common.errors import InputError
-from firstshot.common.nets import hardware, torch_audio
+from firstshot.common.nets import hardware
 from firstshot.common.nets.device import Compute
-from firstshot.common.nets.hub_loading import loading
+from firstshot.common.nets.weights import loading
 
 PYPI = ["sm_75", "sm_80", "sm_86", "sm_90a", "sm_100", "sm_120", "compute_120"]
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="these limits are Linux's")
@@ -70,23 +69,15 @@ def test_without_torch_there_are_no_gpus(with_gpu, monkeypatch):
 
 
 @linux_only
-@pytest.mark.parametrize(
-    ("files", "cores"),
-    [
-        ({}, 8),
-        ({"cpu.max": "max 100000"}, 8),
-        ({"cpu.max": "250000 100000"}, 3),
-        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 8),
-        ({"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000"}, 1),
-    ],
-)
-def test_cores_within_a_containers_quota(monkeypatch, files, cores):
-    Path("cpu").mkdir()
-    for name, text in files.items():
-        Path(name).write_text(f"{text}\n")
-    monkeypatch.setattr(hardware, "CGROUP", Path())
-    monkeypatch.setattr("os.sched_getaffinity", lambda process: set(range(8)))
-    assert hardware.usable_cores.__wrapped__() == cores
+def test_cores_are_those_that_the_process_may_use(monkeypatch):
+    monkeypatch.setattr("os.sched_getaffinity", lambda process: {0})
+    assert hardware.usable_cores.__wrapped__() == 1
+
+
+def test_a_broken_torchaudio_is_explained(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torchaudio", None)
+    with pytest.raises(InputError, match="CPU-only torch"):
+        hardware.import_torchaudio()
 
 
 @linux_only
@@ -113,4 +104,4 @@ def test_a_lack_of_memory_is_not_blamed_on_a_wheel_or_a_file(monkeypatch):
 
     with pytest.raises(InputError, match="too little memory"), monkeypatch.context() as patch:
         patch.setattr(builtins, "__import__", unmappable)
-        torch_audio.load()
+        hardware.import_torchaudio()

@@ -22,7 +22,7 @@ class RunsCode:
 
 @pytest.mark.parametrize("save", [save_beats, save_eat])
 @torch.no_grad()
-def test_each_band_hears_its_own_frequencies_and_padding_is_dropped(save):
+def test_each_band_responds_to_its_own_frequencies_and_padding_is_dropped(save):
     encoder = load_encoder(save(), layers=1)
     assert len(encoder.layers) == 1
     shapes = [encoder.frames(NOISE[:length], CPU).shape for length in (4000, 160_000, 192_000)]

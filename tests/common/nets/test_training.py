@@ -8,22 +8,22 @@ from torch import nn
 from firstshot.common.errors import InputError
 from firstshot.common.nets import training
 from firstshot.common.nets.device import seeded
-from firstshot.common.nets.schedule import Schedule
-from firstshot.common.nets.training import Checkups, train
+from firstshot.common.nets.training import SELECTION_SCORE, train
+from firstshot.common.nets.training_settings import Schedule
 from firstshot.common.system import TrainingData
 from firstshot.systems.registry import METHODS
 
 ROWS = torch.arange(24.0).view(12, 2).sin()
 
 
-def fit_line(context, schedule, rows_per_batch=4, checkups=None):
+def fit_line(context, schedule, rows_per_batch=4, validate=None):
     with seeded(0, 1):
         line = nn.Linear(2, 1)
 
     def loss_of(batch_number):
         return (line(ROWS.roll(-batch_number * rows_per_batch, 0)[:rows_per_batch]) - 1).square().mean()
 
-    notes = train(line, torch.optim.SGD(line.parameters(), 0.1), loss_of, schedule, context, checkups)
+    notes = train(line, torch.optim.SGD(line.parameters(), 0.1), loss_of, schedule, context, validate, validations=3)
     return line.weight.detach(), notes
 
 
@@ -39,11 +39,11 @@ def test_warm_up_then_cosine_decay():
     assert factors == pytest.approx([0.5, 1, 1, (2 + 2**0.5) / 4, 0.5, (2 - 2**0.5) / 4])
 
 
-@pytest.mark.parametrize(("keep_best", "steps_kept"), [(None, 9), ("score", 6)])
-def test_validation_chooses_the_weights_only_on_request(context, keep_best, steps_kept):
+@pytest.mark.parametrize(("figure", "steps_kept"), [("accuracy", 9), (SELECTION_SCORE, 6)])
+def test_validation_chooses_the_weights_only_on_request(context, figure, steps_kept):
     scores = iter([1, 3, 2])
-    weights, notes = fit_line(context, Schedule(9), checkups=Checkups(lambda: {"score": next(scores)}, 3, keep_best))
-    assert [(each["step"], each["score"]) for each in notes["validation"]] == [(3, 1), (6, 3), (9, 2)]
+    weights, notes = fit_line(context, Schedule(9), validate=lambda: {figure: next(scores)})
+    assert [(each["step"], each[figure]) for each in notes["validation"]] == [(3, 1), (6, 3), (9, 2)]
     assert torch.equal(weights, fit_line(context, Schedule(steps_kept))[0])
 
 
