@@ -8,6 +8,7 @@ import numpy as np
 from firstshot.common import metrics
 from firstshot.eval.scoring import Result, UnitResult
 
+# Chosen by eye, for a report that stays short.
 BINS = 20
 WORST_CLIPS = 2  # of each kind, for each unit of a system
 HARDEST_CLIPS = 10  # over all systems and units

@@ -16,15 +16,12 @@ from firstshot.common.dcase.editions import Task
 from firstshot.common.dcase.run_record import NOT_PRETRAINED
 from firstshot.common.dcase.score_files import further_seeds, read_folder, score_folders
 from firstshot.common.errors import InputError, require_known
-from firstshot.eval.bootstrap import DEFAULT_RESAMPLES, Interval, interval_of, p_value
 from firstshot.eval.published import Published, published_for
-from firstshot.eval.scoring import Result, UnitResult, evaluate
+from firstshot.eval.scoring import DEFAULT_RESAMPLES, Interval, Result, UnitResult, evaluate, interval_of, p_value
 
 # The kit's, and the official baseline's own folder names, each with a short heading.
 BASELINES = {"ae_mse": "MSE", "ae_mahala": "Mahala.", "baseline_MSE": "MSE", "baseline_MAHALA": "Mahala."}
 SWEEP_CAVEAT = "Picking the best variant is tuning on these test labels, so its score is optimistic"
-TINY_CAVEAT = "The tiny preset shrinks every network, and is for trying the kit"
-GENERATED_CAVEAT = "Generated audio proves the plumbing, never accuracy"
 _Z_95 = 1.96  # two-sided
 _SPLIT_NAMES = {"dev": "development split", "eval": "evaluation split", None: "metric"}
 
@@ -119,19 +116,11 @@ class Ranking:
         return sorted(self._first.machines)
 
     @property
-    def is_generated(self) -> bool:
-        return any(row.result.folder.generated for row in self.rows)
-
-    @property
-    def is_official(self) -> bool:
-        return not self.is_generated and not any(row.result.gap for row in self.rows)
-
-    @property
     def marks(self) -> str:
-        """What every title must add."""
-        if self.is_official:
-            return ""
-        return " (generated audio)" if self.is_generated else " (partial set)"
+        """What every title must add, unless the clips are an official set."""
+        if any(row.result.folder.generated for row in self.rows):
+            return " (generated audio)"
+        return " (partial set)" if any(row.result.gap for row in self.rows) else ""
 
     @property
     def subject(self) -> str:
@@ -143,7 +132,7 @@ class Ranking:
     def published(self) -> dict[str, Published]:
         """Others' figures, which only the official set may stand beside."""
         split = self._first.folder.split
-        return published_for(self._first.edition.year, split) if split and self.is_official else {}
+        return published_for(self._first.edition.year, split) if split and not self.marks else {}
 
     def folded(self) -> tuple[Self, Self | None]:
         """The systems that compete, and those that were not pretrained, if there are any besides."""
@@ -317,14 +306,14 @@ def _z_score(units: Sequence[UnitResult]) -> float:
 def _caveats(result: Result, is_mixed: bool) -> list[str]:
     caveats = []
     if result.folder.generated:
-        caveats.append(GENERATED_CAVEAT)
+        caveats.append("Generated audio proves the plumbing, never accuracy")
     elif result.gap:
         caveats.append(f"Not comparable with official results: {result.gap}")
     record = result.record
     if record is None:
         return caveats
-    if record.preset == "tiny":
-        caveats.append(TINY_CAVEAT)
+    if record.preset == "tiny" and not record.generated:
+        caveats.append("The tiny preset shrinks every network, and is for trying the kit")
     if is_mixed:
         caveats.append(f"Preset {record.preset}, seed {record.seed}")
     # The swept settings have a table of their own. Either list may name the method by any of its systems.

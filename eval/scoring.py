@@ -1,11 +1,12 @@
-"""A score folder's result by the metric of its year, with its bootstrap interval."""
+"""A score folder's result by the metric of its year, with a stratified bootstrap over its test clips."""
 
-from collections.abc import Hashable, Sequence
+import zlib
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,7 +18,11 @@ from firstshot.common.dcase.ground_truth import anonymous_names, truth_of
 from firstshot.common.dcase.run_record import RunRecord
 from firstshot.common.dcase.score_files import ScoreFolder, UnitScores
 from firstshot.common.errors import InputError
-from firstshot.eval.bootstrap import DEFAULT_RESAMPLES, Interval, interval_of, resample_weights
+
+DEFAULT_RESAMPLES = 1000  # a judgement: 25 then lie beyond each end of the interval
+CONFIDENCE = 0.95
+_ROUNDING = 1e-12  # a smaller difference between two scores is none
+_MOST_CELLS = 2**15  # of clips times resamples at a time, which keeps the arrays in the CPU's cache
 
 # The areas that the challenge reports for each form of the task.
 RANKED = {
@@ -28,6 +33,11 @@ RANKED = {
 SCORED = RANKED | {Task.IDS: ("auc",)}  # those that enter the ranking score
 RATES = ("precision", "recall", "f1")
 _FALSE_ALARMS = {"source": "false_alarm_rate", "target": "false_alarm_rate_target"}  # keys of a unit's values
+
+
+class Interval(NamedTuple):
+    low: float
+    high: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,7 +124,7 @@ class UnitResult:
 
     def resampled_areas(self, resamples: int) -> np.ndarray:
         """The draws depend on the unit's name and truth alone, so that systems are paired."""
-        batches = resample_weights(2 * self.target + self.anomalous, resamples, seed=self.name)
+        batches = _resample_weights(2 * self.target + self.anomalous, resamples, seed=self.name)
         return np.hstack([self.scored_areas(self.scores, weights) for weights in batches])
 
     def _area(self, name: str, scores: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
@@ -208,3 +218,42 @@ def average(task: Task, by_machine: Sequence[ArrayLike]) -> np.ndarray:
         return np.mean([np.mean(np.asarray(areas), axis=0) for areas in by_machine], axis=0)
     floored = np.maximum(np.concatenate(by_machine), metrics.EPSILON)
     return 1 / np.mean(1 / floored, axis=0)
+
+
+def interval_of(estimate: float, resampled: np.ndarray, lowest: float = 0) -> Interval:
+    tail = (1 - CONFIDENCE) / 2
+    # With very few clips most resamples may have an area of 0, and so a score of 0: no median to shift by.
+    has_collapsed = lowest == 0 and np.median(resampled) < _ROUNDING
+    spread = resampled if has_collapsed else _centred(estimate, resampled)
+    low, high = np.quantile(spread, [tail, 1 - tail], method="weibull")
+    high = max(high, estimate)
+    return Interval(max(float(low), lowest), min(float(high), 1))
+
+
+def p_value(difference: float, resampled: np.ndarray) -> float:
+    """Two-sided, for no difference: the level at which the interval would just reach zero."""
+    centred = _centred(difference, resampled)
+    beyond = min((centred <= _ROUNDING).sum(), (centred >= -_ROUNDING).sum())
+    return min(1.0, float(2 * (beyond + 1) / (len(centred) + 1)))
+
+
+def _resample_weights(strata: np.ndarray, resamples: int, seed: str) -> Iterator[np.ndarray]:
+    """How often each clip is drawn, in batches of (clips, resamples)."""
+    rng = np.random.default_rng(zlib.crc32(seed.encode(errors="replace")))
+    step = max(1, _MOST_CELLS // len(strata))
+    for start in range(0, resamples, step):
+        batch = min(step, resamples - start)
+        weights = np.empty((len(strata), batch))
+        for stratum in np.unique(strata):
+            members = strata == stratum
+            size = int(members.sum())
+            # Drawing one clip fewer (Rao and Wu) undoes the plain bootstrap's too small variance in small strata.
+            draws = max(size - 1, 1)
+            cells = rng.integers(size, size=(draws, batch)) * batch + np.arange(batch)  # so that one count serves all
+            weights[members] = np.bincount(cells.ravel(), minlength=size * batch).reshape(size, batch) * (size / draws)
+        yield weights
+
+
+def _centred(estimate: float, resampled: np.ndarray) -> np.ndarray:
+    """Resampling pulls a harmonic mean down, so plain percentiles would sit too low."""
+    return resampled + (estimate - np.median(resampled))

@@ -4,9 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from firstshot.common.dcase.editions import Task
-from firstshot.eval.bootstrap import CONFIDENCE, Interval
-from firstshot.eval.ranking import GENERATED_CAVEAT, SWEEP_CAVEAT, TINY_CAVEAT, Comparison, Ranking, Standing, rankings
-from firstshot.eval.scoring import RANKED, RATES, Result
+from firstshot.eval.ranking import SWEEP_CAVEAT, Comparison, Ranking, Standing, rankings
+from firstshot.eval.scoring import CONFIDENCE, RANKED, RATES, Interval, Result
 from firstshot.eval.table_formats import Table
 
 NOTHING = "-"
@@ -59,7 +58,9 @@ def leaders_table(rows: Sequence[Standing]) -> Table:
     baselines = [row for row in ranking.rows if row.is_baseline][:BASELINE_ROWS]
     leaders = [row for row in ranking.rows if not row.is_baseline][: LEADER_ROWS - len(baselines)]
     shown = sorted([*leaders, *baselines], key=lambda row: -row.result.ranking_score())
-    notes = _short_notes(replace(ranking, rows=shown), total=len(rows))
+    remarks = replace(ranking, rows=shown).caveats()
+    remarks += [f"The report has all {len(rows)}."] if len(rows) > len(shown) else []
+    notes = [SHORT_SCORE_NOTES[ranking.task], *([" ".join(remarks)] if remarks else [])]
     return short_table({row.label: row for row in shown}, ranking, notes)
 
 
@@ -219,23 +220,6 @@ def _comparison_table(compared: Iterable[tuple[Standing, Comparison]], other: st
         for row, each in compared
     ]
     return _table(f"Paired comparison with {other}: {ranking.subject}", lines, [_PAIRED_NOTE])
-
-
-def _short_notes(shown: Ranking, total: int) -> list[str]:
-    records = [record for row in shown.rows if (record := row.result.record)]
-    sentences = []
-    if shown.is_generated:
-        sentences.append(GENERATED_CAVEAT)
-    elif gap := shown.rows[0].result.gap:
-        sentences.append(f"Not an official set: {gap}")
-    if not shown.is_generated and any(record.preset == "tiny" for record in records):
-        sentences.append(TINY_CAVEAT)
-    if any(record.swept for record in records):
-        sentences.append(SWEEP_CAVEAT)
-    if total > len(shown.rows):
-        sentences.append(f"The report has all {total}")
-    remarks = [" ".join(f"{sentence}." for sentence in sentences)] if sentences else []
-    return [SHORT_SCORE_NOTES[shown.task], *remarks]
 
 
 def _table(title: str, lines: Sequence[Mapping[str, str]], notes: Sequence[str] = ()) -> Table:

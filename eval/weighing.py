@@ -20,7 +20,7 @@ from firstshot.eval.ranking import Ranking, rankings, standings
 from firstshot.eval.scoring import Result, UnitResult, average, evaluate
 from firstshot.eval.tables import percent
 
-MAX_MEMBERS = 50
+MAX_MEMBERS = 50  # a judgement: each step of the search grows with its square
 SHARES = 10  # weights are tenths, on the judgement that finer ones only fit the test clips' noise
 MAX_GRID = 3003  # candidates that are all tried, which covers six members
 _BATCH = 256  # of candidates, to bound the memory

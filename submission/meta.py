@@ -1,7 +1,6 @@
 """What a submission says about one system: from its run's record, the team file and its development run."""
 
 import os
-import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -96,8 +95,9 @@ def development_notes(systems: Sequence[EnteredSystem]) -> list[str]:
         for problem in problems:
             by_problem.setdefault(problem, []).append(system.folder.name)
     notes = [f"The development results of {', '.join(names)} {problem}." for problem, names in by_problem.items()]
-    absent = [system.folder for system in systems if system.no_development]
-    return [*notes, _how_to_get(absent)] if absent else notes
+    if any(system.no_development for system in systems):
+        notes.append("Repeat the `eval` command with `dev`, into the folder `dev` beside it, and package again.")
+    return notes
 
 
 def _development(folder: ScoreFolder, given: Path | None) -> tuple[Result | None, str]:
@@ -123,24 +123,6 @@ def _development(folder: ScoreFolder, given: Path | None) -> tuple[Result | None
 
 def _is_tuned(result: Result | None) -> bool:
     return bool(result and result.record and (TUNED_ON_TEST in result.record.caveats or result.record.swept))
-
-
-def _how_to_get(folders: Sequence[ScoreFolder]) -> str:
-    """The remedy for systems of runs that have no development results."""
-    commands: dict[tuple[str, ...], list[str]] = {}
-    for folder in folders:
-        record = folder.record
-        if record is None or record.swept:
-            return "Repeat the `eval` command with `dev`, into the folder `dev` beside it, and package again."
-        options = ["--preset", record.preset, "--seed", str(record.seed), "--out", str(_sibling_run(folder))]
-        options += ["--channel", str(record.channel)] if record.channel else []
-        options += [word for change in record.changed_settings for word in ("--set", change)]
-        commands.setdefault(tuple(options), []).append(record.system)
-    lines = [
-        f"`firstshot run dev {shlex.join(['--systems', ','.join(systems), *options])}`"
-        for options, systems in commands.items()
-    ]
-    return f"Run {' and '.join(lines)}, with your --data, --year and --config if any, and package again."
 
 
 def _sibling_run(folder: ScoreFolder) -> Path:

@@ -77,7 +77,7 @@ def package(
     found = Review(out / f"{name}.zip", folders[0].edition.year)
     check_entry(open_zip(found.path, content), found)
     if found.faults:
-        faults = "\n".join(found.told(found.faults, "Fault"))
+        faults = "\n".join(found.paragraphs(found.faults, "Fault"))
         raise InputError(f"The zip would not be valid, and was not written.\n{faults.strip()}")
     require_replaceable(found.path, rb"" if _is_own(found.path) else rb"(?!)", "--out")  # matching all, or nothing
     write_bytes(found.path, content)

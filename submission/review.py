@@ -1,4 +1,4 @@
-"""What the validator finds, and how it is told."""
+"""The validator's faults and warnings, and their text."""
 
 import os
 from collections.abc import Collection, Iterator, Sequence
@@ -51,9 +51,11 @@ class Review:
         return asdict(self) | {"path": str(self.path), "valid": not self.faults}
 
     def __str__(self) -> str:
-        return "\n".join([*self.told(self.faults, "Fault"), *self.told(self.warnings, "Warning"), self._verdict()])
+        return "\n".join(
+            [*self.paragraphs(self.faults, "Fault"), *self.paragraphs(self.warnings, "Warning"), self._verdict()]
+        )
 
-    def told(self, remarks: Sequence[Remark], kind: str) -> list[str]:
+    def paragraphs(self, remarks: Sequence[Remark], kind: str) -> list[str]:
         return [f"{kind}:{listed(lines)}\n  Fix: {fix}\n" for fix, lines in self._by_fix(remarks).items()]
 
     def brief_warnings(self) -> list[str]:

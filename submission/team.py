@@ -6,16 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    StringConstraints,
-    ValidationError,
-    ValidationInfo,
-    field_validator,
-    model_validator,
-)
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError, field_validator, model_validator
 
 from firstshot.common.errors import InputError
 from firstshot.common.storage.yaml_files import describe, read_mapping
@@ -36,7 +27,7 @@ EXAMPLE_DETAILS = ("Optional", "https://example.org/code", "https://example.org/
 
 
 class _Part(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(extra="forbid")
 
 
 class Author(_Part):
@@ -76,11 +67,6 @@ class SystemNotes(_Part):
             raise ValueError(f"'{unknown[0]}' is none of {', '.join(DESCRIPTION_FIELDS)}")
         return description
 
-    @field_validator("development")
-    @classmethod
-    def _beside_the_file(cls, path: Path | None, info: ValidationInfo) -> Path | None:
-        return info.context["folder"] / path if path and info.context else path
-
 
 class Team(_Part):
     format: int = Field(default=FORMAT_VERSION, ge=1, le=FORMAT_VERSION)
@@ -113,9 +99,12 @@ class Team(_Part):
 def read_team(path: Path) -> Team:
     """A value that is `null` or empty is unset. Paths in the file are relative to it."""
     try:
-        return Team.model_validate(read_mapping(path), context={"folder": path.parent})
+        team = Team.model_validate(read_mapping(path))
     except ValidationError as error:
         raise InputError(f"{path}: {describe(error)}. `firstshot package --help` shows a whole team file.") from None
+    for notes in team.systems.values():
+        notes.development = notes.development and path.parent / notes.development
+    return team
 
 
 def examples_among(values: Iterable[object], examples: Iterable[str]) -> list[str]:

@@ -11,9 +11,9 @@ from typing import NamedTuple, TypeVar
 
 from firstshot.common.dcase.clip_names import NAME_EXAMPLES, ClipName, parse_path
 from firstshot.common.errors import InputError, listed
-from firstshot.common.storage.files import read_text, write_text
+from firstshot.common.storage.files import read_text
 
-MAX_CSV_BYTES = 16 * 2**20
+MAX_CSV_BYTES = 16 * 2**20  # the largest of the challenge's files, a year's clip list, has under 1 MB
 ROW_FORM = "a clip name and one number, such as `section_00_0001.wav,0.25`"
 
 _CLIP_LINE = re.compile(r"^(.*?)((?:section|id)_\d+_(?:.*\S)?)", re.MULTILINE)
@@ -51,10 +51,6 @@ class Row(NamedTuple):
         if not may_be_heading or ".wav" in "".join(self.cells).lower():
             raise InputError(f"{self.place}: '{self.cells[0][:80]}' is no clip name. Names are like {NAME_EXAMPLES}.")
         return None, ()
-
-
-def write_values(path: Path, values: Mapping[ClipName, float]) -> None:
-    write_text(path, format_values(values))
 
 
 def format_values(values: Mapping[ClipName, float]) -> str:

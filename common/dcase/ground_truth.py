@@ -5,11 +5,12 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from firstshot.common.dcase.clip_csv import Rows, read_flags, read_rows, require_same_clips, write_values
+from firstshot.common.dcase.clip_csv import Rows, format_values, read_flags, read_rows, require_same_clips
 from firstshot.common.dcase.clip_names import ClipName, parse_path
 from firstshot.common.dcase.editions import Edition, Task
 from firstshot.common.dcase.score_files import file_name
 from firstshot.common.errors import InputError
+from firstshot.common.storage.files import write_text
 
 LABEL_FOLDER, DOMAIN_FOLDER, NAME_FOLDER = "ground_truth_data", "ground_truth_domain", "ground_truth_attributes"
 
@@ -74,8 +75,8 @@ def anonymous_names(
 
 def write_truth(folder: Path, edition: Edition, machine: str, section: str, truth: Mapping[ClipName, Truth]) -> None:
     name = file_name("ground_truth", edition, machine, section)
-    write_values(folder / LABEL_FOLDER / name, {clip: each.anomalous for clip, each in truth.items()})
-    write_values(folder / DOMAIN_FOLDER / name, {clip: each.target for clip, each in truth.items()})
+    write_text(folder / LABEL_FOLDER / name, format_values({clip: each.anomalous for clip, each in truth.items()}))
+    write_text(folder / DOMAIN_FOLDER / name, format_values({clip: each.target for clip, each in truth.items()}))
 
 
 def where_published(edition: Edition) -> str:

@@ -77,8 +77,9 @@ class RunRecord(BaseModel):
 
     def is_repeat_of(self, other: "RunRecord") -> bool:
         """Whether this is a finished run of the same system with another seed, not known to be on other data."""
-        is_same = (self.recipe, self.caveats) == (other.recipe, other.caveats) and not self.has_other_data(other)
-        return is_same and self.complete and self.seed != other.seed
+        if self.system != other.system or self.seed == other.seed or not self.complete or self.has_other_data(other):
+            return False
+        return self.recipe == other.recipe and self.caveats == other.caveats
 
     def write(self, folder: Path) -> None:
         content = {FORMAT_KEY: FORMAT_VERSION} | self.model_dump()

@@ -157,7 +157,7 @@ def read_folder(folder: Path, year: int | None = None) -> ScoreFolder:
 def score_folders(path: Path) -> list[Path]:
     """`path`, or if it holds no scores itself, the nearest folders in it that do. It may be a zip."""
     root = folder_or_zip(path)
-    found = search_scores(root)
+    found = _search(root)
     nearest = [folder for folder, depth in found if depth <= 1]
     deeper = [folder for folder, depth in found if depth > 1]
     if nearest and deeper:
@@ -180,14 +180,14 @@ def _is_seed_folder(path: Path) -> bool:
     return is_named and any((child / RECORD_NAME).is_file() for child in visible(path))
 
 
-def search_scores(folder: Path, depth: int = 0) -> list[tuple[Path, int]]:
+def _search(folder: Path, depth: int = 0) -> list[tuple[Path, int]]:
     """The folders that hold score files, each with its depth."""
     if score_files_in(folder):
         return [(folder, depth)]
     if depth == MAX_SEARCH_DEPTH:
         return []
     children = [child for child in visible(folder) if child.is_dir() and not _is_seed_folder(child)]
-    return [found for child in children for found in search_scores(child, depth + 1)]
+    return [found for child in children for found in _search(child, depth + 1)]
 
 
 def _paths_by_unit(folder: Path) -> dict[tuple[str, str], dict[tuple[str, str | None], Path]]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -50,14 +51,6 @@ class Size:
     machines: int = 4  # at most, in each split
 
 
-@dataclass(frozen=True)
-class _Plan:
-    domain: Domain
-    part: str
-    anomalous: bool
-    index: int
-
-
 def generate(folder: Path, seed: int = 0, size: Size | None = None) -> None:
     """Write `dev_data/`, `eval_data/` and `ground_truth/` into `folder`. One seed gives the same bytes."""
     size = size or Size()
@@ -75,31 +68,31 @@ def _write_machine(folder: Path, seed: int, size: Size, split: Split, machine: s
     anonymous_numbers = iter(rng.permutation(4 * size.test_clips))
     attribute_rows = ["file_name,d1p,d1v,d2p,d2v"]
     truth = {}
-    for plan in _plans(size):
-        speed, hall = rng.choice(_SPEEDS[plan.domain]), rng.choice(list(_HALLS[plan.domain]))
+    for domain, part, anomalous, index in _clips(size):
+        speed, hall = rng.choice(_SPEEDS[domain]), rng.choice(list(_HALLS[domain]))
         faults = np.zeros(FAULTS_PER_KIND)
-        faults[plan.index % FAULTS_PER_KIND] = plan.anomalous * rng.uniform(0.4, 1.0)
+        faults[index % FAULTS_PER_KIND] = anomalous * rng.uniform(0.4, 1.0)
         time = np.arange(2 * round(size.seconds * RATE / 2)) / RATE
         take = Take(rng, time, resonances * rng.normal(1, 0.005), speed / 100 * rng.normal(1, 0.01), faults)
-        samples = sound(take) * rng.uniform(0.9, 1.1) + machine_sounds.factory_noise(take, _HALLS[plan.domain][hall])
+        samples = sound(take) * rng.uniform(0.9, 1.1) + machine_sounds.factory_noise(take, _HALLS[domain][hall])
 
-        label = "anomaly" if plan.anomalous else "normal"
-        name = f"section_00_{plan.domain}_{plan.part}_{label}_{plan.index:04d}_spd_{speed}_hall_{hall}.wav"
-        if split == "eval" and plan.part == "test":
+        label = "anomaly" if anomalous else "normal"
+        name = f"section_00_{domain}_{part}_{label}_{index:04d}_spd_{speed}_hall_{hall}.wav"
+        if split == "eval" and part == "test":
             name = f"section_00_{next(anonymous_numbers):04d}.wav"
-            truth[name] = Truth(plan.anomalous, plan.domain == "target")
+            truth[name] = Truth(anomalous, domain == "target")
         else:
-            attribute_rows.append(f"{machine}/{plan.part}/{name},spd,{speed},hall,{hall}")
-        (place / plan.part).mkdir(exist_ok=True)
-        soundfile.write(place / plan.part / name, 0.01 * samples, RATE, "PCM_16")
+            attribute_rows.append(f"{machine}/{part}/{name},spd,{speed},hall,{hall}")
+        (place / part).mkdir(exist_ok=True)
+        soundfile.write(place / part / name, 0.01 * samples, RATE, "PCM_16")
     write_text(place / "attributes_00.csv", "\n".join(attribute_rows) + "\n")
     if truth:
         by_clip = {clip: each for name, each in truth.items() if (clip := parse_name(name))}
         write_truth(folder / TRUTH_FOLDER, EDITION, machine, "00", by_clip)
 
 
-def _plans(size: Size) -> Iterator[_Plan]:
+def _clips(size: Size) -> Iterator[tuple[Domain, str, bool, int]]:
+    """Each clip's domain, folder, label and number."""
     for domain, count in zip(DOMAINS, (size.source_clips, size.target_clips), strict=True):
-        yield from (_Plan(domain, "train", False, index) for index in range(count))
-        for anomalous in (False, True):
-            yield from (_Plan(domain, "test", anomalous, index) for index in range(size.test_clips))
+        yield from product([domain], ["train"], [False], range(count))
+        yield from product([domain], ["test"], [False, True], range(size.test_clips))

@@ -1,4 +1,4 @@
-"""Four kinds of imaginary machine, each with three faults. They prove the plumbing, never accuracy."""
+"""Four kinds of imaginary machine, each with three faults. Their figures are made up, and measure nothing real."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -20,9 +20,9 @@ from firstshot.common.state import State
 
 logger = logging.getLogger(__name__)
 
-MAX_TEXT_BYTES = 64 * 2**20
+MAX_TEXT_BYTES = 64 * 2**20  # a judgement, far above any file that firstshot reads as text
 LOCK_NAME = ".firstshot.lock"
-SIGNATURE_BYTES = 4096
+SIGNATURE_BYTES = 4096  # read from each end of a file, to tell whose it is
 
 
 def as_path(given: object, meaning: str) -> Path:

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from firstshot.common.errors import InputError
 from firstshot.common.storage.files import read_text
 
+# Limits by judgement, far above a config or team file.
 MAX_YAML_BYTES = 2**20
 MAX_DEPTH = 20
 MAX_VALUES = 10_000  # with aliases expanded

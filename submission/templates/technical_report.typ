@@ -51,7 +51,7 @@
 #{{ team.abstract }}
 {% else %}
 #{{ "We submit %s to Task 2 of the DCASE %d Challenge, the detection of anomalous machine sounds after training on normal sound alone." % (("one system", "two systems", "three systems", "four systems")[systems|length - 1], year) }}
-{% if results and results[0].ranking.is_official %}
+{% if results and not results[0].ranking.marks %}
 {% set ranking, best = results[0].ranking, results[0].best %}
 {% set baseline = ranking.rows|selectattr("is_baseline")|first|default(none) %}
 #{{ "On the development set, %s has %s of %s%%%s." % (

@@ -9,8 +9,7 @@ from sklearn.metrics import roc_auc_score
 
 from firstshot.common import metrics
 from firstshot.common.dcase.editions import Task
-from firstshot.eval.bootstrap import interval_of, p_value
-from firstshot.eval.scoring import UnitResult, average
+from firstshot.eval.scoring import UnitResult, average, interval_of, p_value
 
 TASK = Task.HIDDEN_DOMAIN
 GAIN, SHIFT = 1.0, 0.5  # of anomalies, and of the target domain

@@ -3,7 +3,6 @@
 import inspect
 import logging
 import re
-import shlex
 import shutil
 import textwrap
 import zipfile
@@ -102,13 +101,14 @@ def test_a_report_that_the_first_release_drafted_is_a_draft():
     assert packaged(entered("mine"), report=typst.compile(source, ignore_system_fonts=True)).draft_reasons
 
 
-def test_null_development_results_are_explained_with_a_command_that_mends_them(cli, edition):
+def test_null_development_results_are_explained_with_a_remedy_that_works(cli, edition):
     shared = ["--data", edition, "--cores", 1]
     cli("run", "dev", *shared, "--systems", "gisp_max_gmm", "--set", "gisp_max_gmm.bands=64")
     told = cli("run", "eval", *shared, "--systems", "gisp_max_gmm", "--set", "gisp_max_gmm.bands=32").out
     assert "are null, since its run in" in told
     assert "bands=64 in place of 32" in told
-    assert cli(*shlex.split(re.search("`firstshot (run .*?)`", told)[1]), *shared).status == 0
+    assert "Repeat the `eval` command with `dev`" in told
+    assert cli("run", "dev", *shared, "--systems", "gisp_max_gmm", "--set", "gisp_max_gmm.bands=32").status == 0
     written = package([Path("results/generated/eval/gisp_max_gmm")], Path("out"))
     assert (written.notes, "GenFan" in meta(written)["results"]["development_dataset"]) == ([], True)
 

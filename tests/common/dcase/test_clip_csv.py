@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from firstshot.common.dcase.clip_csv import read_flags, read_numbers, write_values
+from firstshot.common.dcase.clip_csv import format_values, read_flags, read_numbers
 from firstshot.common.dcase.clip_names import parse_name
 from firstshot.common.errors import InputError
 
@@ -60,6 +60,6 @@ def test_a_decision_is_never_rounded(tmp_path):
 def test_scores_survive_writing_to_the_last_bit(tmp_path):
     rng = np.random.default_rng(0)
     scores = {parse_name(f"section_00_{index:04d}"): rng.normal() * 10.0 ** (index - 25) for index in range(50)}
-    write_values(tmp_path / "a.csv", scores)
+    (tmp_path / "a.csv").write_bytes(format_values(scores).encode())
     assert read_numbers(tmp_path / "a.csv") == scores
     assert b"\r" not in (tmp_path / "a.csv").read_bytes()
