@@ -138,9 +138,9 @@ def _curves(anomalous: np.ndarray, scores: np.ndarray, weights: np.ndarray | Non
     order = np.argsort(scores, axis=0)[::-1]
     falling, labels = np.take_along_axis(scores, order, axis=0), anomalous[order]
     counts = np.stack([_running_total(~labels), _running_total(labels)])
-    # Among equal scores the curve waits, and then moves for all of them at once.
-    counts[:, 1:-1] *= falling[:-1] != falling[1:]
-    counts = np.maximum.accumulate(counts, axis=1)
+    if (is_tied := falling[:-1] == falling[1:]).any():  # the curve waits, and then moves for all equal scores at once
+        counts[:, 1:-1] *= ~is_tied
+        counts = np.maximum.accumulate(counts, axis=1)
     if weights is None:
         return list(counts / counts[:, -1:])
     # Weighting the corners alone saves time, and gives the same areas.
@@ -150,7 +150,9 @@ def _curves(anomalous: np.ndarray, scores: np.ndarray, weights: np.ndarray | Non
 
 
 def _running_total(values: np.ndarray) -> np.ndarray:
-    return np.vstack([np.zeros(values.shape[1]), values.cumsum(axis=0)])
+    totals = np.zeros((len(values) + 1, values.shape[1]))
+    np.cumsum(values, axis=0, out=totals[1:])
+    return totals
 
 
 def _numbers(name: str, values: ArrayLike) -> np.ndarray:

@@ -118,29 +118,30 @@ def _read_values(paths: Sequence[Path], convert: Callable[[str, str], Value]) ->
     """One value for each clip. Lines above a file's first clip are headings."""
     values: Rows[Value] = Rows()
     for path in paths:
-        texts: Rows[str] = Rows()
+        cells: list[tuple[ClipName, str, str]] = []  # each clip with its value's text, and the place
         for row in read_rows(path):
-            clip, rest = row.clip(may_be_heading=not texts)
+            clip, rest = row.clip(may_be_heading=not cells)
             if clip and len(rest) != 1:
                 raise InputError(f"{row.place}: {len(rest)} values follow the name. Write each row as {ROW_FORM}.")
             if clip:
-                texts.add(clip, rest[0], row.place)
-        if not texts:
+                cells.append((clip, rest[0], row.place))
+        if not cells:
             raise InputError(f"{path} has no rows with {ROW_FORM}. Save it as a UTF-8 CSV file.")
-        _require_decimal_commas(texts, row.delimiter)
-        for clip, text in texts.items():
-            values.add(clip, convert(texts.places[clip], text), texts.places[clip])
+        _require_decimal_commas(cells, row.delimiter)
+        for clip, text, place in cells:
+            values.add(clip, convert(place, text), place)
     return values
 
 
-def _require_decimal_commas(texts: Rows[str], delimiter: str) -> None:
+def _require_decimal_commas(cells: Sequence[tuple[ClipName, str, str]], delimiter: str) -> None:
     """Refuse commas that may separate thousands."""
-    with_comma = [clip for clip, text in texts.items() if "," in text]
-    could_be_thousands = delimiter != ";" and all(_MAYBE_THOUSANDS.fullmatch(texts[clip]) for clip in with_comma)
-    if with_comma and (could_be_thousands or any("." in text for text in texts.values())):
+    with_comma = {place: text for _, text, place in cells if "," in text}
+    could_be_thousands = delimiter != ";" and all(map(_MAYBE_THOUSANDS.fullmatch, with_comma.values()))
+    if with_comma and (could_be_thousands or any("." in text for _, text, _ in cells)):
+        place, text = next(iter(with_comma.items()))
         raise InputError(
-            f"{texts.places[with_comma[0]]}: the comma in '{texts[with_comma[0]][:80]}' could mark decimals or "
-            "thousands. Write all numbers with a decimal point and no thousands separator."
+            f"{place}: the comma in '{text[:80]}' could mark decimals or thousands. "
+            "Write all numbers with a decimal point and no thousands separator."
         )
 
 

@@ -26,6 +26,10 @@ class ClipName:
     anomalous: bool | None = None
     attributes: str | None = None  # opaque, since real values are not reliably key/value pairs
 
+    def __hash__(self) -> int:
+        """The stem decides all else. Joining score files by name hashes each clip many times."""
+        return hash(self.stem)
+
     @property
     def name(self) -> str:
         """The name as score files give it."""

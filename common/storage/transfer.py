@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 # All four are judgements. Being offline should show within seconds, and a busy server gets half a minute.
 RETRIES = 5
-BACKOFF_SECONDS = 1  # the first pause, which then doubles
+BACKOFF_SECONDS = 1  # the pauses are 0, 2, 4, 8 and 16 times this
 MAX_WAIT_SECONDS = 900  # of a server's Retry-After
 TIMEOUTS = (2, 60)  # seconds to connect to each of the host's addresses, and to wait for data
 
@@ -90,7 +90,7 @@ class _Download:
                 furthest = max(furthest, self.size)
                 if failures > 1 and not self.has_reached_server:
                     raise UnreachableError(self.remedies.unreachable) from None
-                reason, seconds = _diagnosis(error, BACKOFF_SECONDS * 2 ** (failures - 1))
+                reason, seconds = _diagnosis(error, BACKOFF_SECONDS * 2 ** (failures - 1) if failures > 1 else 0)
             if seconds is None or failures > RETRIES:
                 raise self._failure(reason)
             if seconds:
