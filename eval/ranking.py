@@ -141,12 +141,12 @@ class Ranking:
         others = [row for row in self.rows if row.result not in competing]
         return replace(self, rows=shown), replace(self, rows=others) if others else None
 
-    def caveats(self) -> list[str]:
+    def caveats(self, with_settings: bool = True) -> list[str]:
         records = [record for row in self.rows if (record := row.result.record)]
         is_mixed = len({(record.preset, record.seed) for record in records}) > 1
         affected: dict[str, list[str]] = {}
         for row in self.rows:
-            for caveat in _caveats(row.result, is_mixed):
+            for caveat in _caveats(row.result) + (_own_settings(row.result, is_mixed) if with_settings else []):
                 affected.setdefault(caveat, []).append(row.name)
         lines = []
         if self.sets > 1:
@@ -303,19 +303,21 @@ def _z_score(units: Sequence[UnitResult]) -> float:
     return excess / math.sqrt(information) if information else math.inf
 
 
-def _caveats(result: Result, is_mixed: bool) -> list[str]:
+def _caveats(result: Result) -> list[str]:
     caveats = []
     if result.folder.generated:
         caveats.append("Generated audio proves the plumbing, never accuracy")
     elif result.gap:
         caveats.append(f"Not comparable with official results: {result.gap}")
-    record = result.record
-    if record is None:
-        return caveats
-    if record.preset == "tiny" and not record.generated:
+    if result.record and result.record.preset == "tiny" and not result.record.generated:
         caveats.append("The tiny preset shrinks every network, and is for trying the kit")
-    if is_mixed:
-        caveats.append(f"Preset {record.preset}, seed {record.seed}")
+    return caveats
+
+
+def _own_settings(result: Result, is_mixed: bool) -> list[str]:
+    if (record := result.record) is None:
+        return []
+    caveats = [f"Preset {record.preset}, seed {record.seed}"] if is_mixed else []
     # The swept settings have a table of their own. Either list may name the method by any of its systems.
     swept = {_key_of(setting) for setting in record.swept}
     if changes := [change for change in record.changed_settings if _key_of(change) not in swept]:

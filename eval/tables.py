@@ -58,7 +58,7 @@ def leaders_table(rows: Sequence[Standing]) -> Table:
     baselines = [row for row in ranking.rows if row.is_baseline][:BASELINE_ROWS]
     leaders = [row for row in ranking.rows if not row.is_baseline][: LEADER_ROWS - len(baselines)]
     shown = sorted([*leaders, *baselines], key=lambda row: -row.result.ranking_score())
-    remarks = replace(ranking, rows=shown).caveats()
+    remarks = replace(ranking, rows=shown).caveats(with_settings=False)
     remarks += [f"The report has all {len(rows)}."] if len(rows) > len(shown) else []
     notes = [SHORT_SCORE_NOTES[ranking.task], *([" ".join(remarks)] if remarks else [])]
     return short_table({row.label: row for row in shown}, ranking, notes)
