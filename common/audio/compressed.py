@@ -131,9 +131,9 @@ class Decoder:
     def __init__(self, stream: "AudioStream", lead_in: Iterable["Packet"], name: object) -> None:
         import av
 
-        self._stream, self._name = stream, name
+        context, codec = stream.codec_context, stream.codec_context.codec
+        self._stream, self._name, self._rate, self._channels = stream, name, context.rate, context.channels
         self._codec: Any
-        codec = stream.codec_context.codec
         if codec.canonical_name == "speex" and av.library_versions["libavcodec"][0] < 62:  # it doubles the length
             raise InputError(f"{name} is Speex, which this PyAV decodes wrongly. Run `pip install --upgrade av`.")
         if codec.canonical_name in ("mp2", "mp3"):  # they need no parameters, and a demuxer may swap one for the other
@@ -149,15 +149,15 @@ class Decoder:
         """A few broken packets give nothing, such as a stray tag or the end of a file that was cut off."""
         import av
 
-        frames, lost_ticks, context = [], [], self._stream.codec_context
+        frames, lost_ticks = [], []
         for packet in packets:
             try:
                 frames += self._codec.decode(packet)
             except av.FFmpegError:
                 lost_ticks.append(packet.duration or 0)
-        if sum(lost_ticks[:-1]) * _frames_per_tick(self._stream) > TOLERATED_SECONDS * context.rate:
+        if lost_ticks and sum(lost_ticks[:-1]) * _frames_per_tick(self._stream) > TOLERATED_SECONDS * self._rate:
             raise _damaged(self._name)
-        if any((each.rate, each.layout.nb_channels) != (context.rate, context.channels) for each in frames[-1:]):
+        if frames and (frames[-1].rate, frames[-1].layout.nb_channels) != (self._rate, self._channels):
             raise changes_format(self._name)
         return frames
 
@@ -173,10 +173,11 @@ class Decoder:
         except ValueError:
             raise changes_format(self._name) from None
         if not (joined := fifo.read()):
-            return np.zeros((self._stream.codec_context.channels, 0), np.float32)
+            return np.zeros((self._channels, 0), np.float32)
         samples = joined.to_ndarray()
         require_finite(samples, self._name)
-        return full_scale(samples if joined.format.is_planar else samples.reshape(joined.samples, -1).T)
+        samples = samples if joined.format.is_planar else samples.reshape(joined.samples, -1).T
+        return samples if samples.dtype == np.float32 else full_scale(samples)
 
 
 class BlockReader:

@@ -158,13 +158,15 @@ def read_wav_header(start: bytes, read: Callable[[int], bytes]) -> WavHeader | N
 
 def plain_samples(content: bytes, subtype: str, channels: int, name: object) -> np.ndarray:
     """(channels, frames), from whole frames of a WAV file or stream."""
-    if dtype := {"PCM_16": "<i2", "FLOAT": "<f4"}.get(subtype):
-        samples = np.frombuffer(content, dtype).reshape(-1, channels)
+    if dtype := {"PCM_16": "<i2", "PCM_32": "<i4", "FLOAT": "<f4"}.get(subtype):
+        samples = np.frombuffer(content, dtype)
+    elif subtype == "PCM_24":  # each sample with the byte before it, which is then cleared
+        samples = np.ndarray(len(content) // 3, "<i4", b"\0" + content, strides=(3,)) & ~0xFF
     else:
         layout = {"format": "RAW", "subtype": subtype, "endian": "LITTLE", "channels": channels, "samplerate": 1}
-        samples, _ = soundfile.read(io.BytesIO(content), dtype="float32", always_2d=True, **layout)
+        samples, _ = soundfile.read(io.BytesIO(content), dtype="float32", **layout)
     require_finite(samples, name)
-    return samples.T
+    return samples.reshape(-1, channels).T
 
 
 def _sample_bytes(path: Path, file: BinaryIO, header: WavHeader, present_bytes: int, on_cut_off: OnCutOff) -> int:
