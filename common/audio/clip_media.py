@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from firstshot.common.audio.reading import Audio
 
 MAX_SECONDS = 20  # the challenge's longest clips last 18 s
+# The rest are judgements, for a page that stays small.
 WIDTH, HEIGHT = 240, 128
 RANGE_DB = 60
 

@@ -107,7 +107,10 @@ def _mel_bank(front_end: LogMel) -> csr_array:
 
 
 def _band_edges(front_end: LogMel) -> np.ndarray:
-    """In Hz. Each step rounds to float32 where torchaudio's does, since the published systems use its bank."""
+    """In Hz. Each step rounds to float32 where torchaudio's does, since the published systems use its bank.
+
+    With exact edges, a band that only grazes a bin moves by up to 0.06 dB, and with it a stored model's scores.
+    """
     nyquist, count = front_end.rate / 2, front_end.bands + 2
     if front_end.scale == "htk":
         mels = _even_steps(2595 * np.log10(1 + nyquist / 700), count)

@@ -1,6 +1,6 @@
 """Where networks run, in which precision, and with which random numbers."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Self
@@ -12,7 +12,6 @@ from firstshot.common.method import Precision
 from firstshot.common.nets.hardware import has_kernels, missing_kernels
 
 CPU = torch.device("cpu")
-Step = Callable[[torch.Tensor], torch.Tensor]
 
 
 @dataclass(frozen=True)
@@ -61,36 +60,6 @@ def _gains_from_bf16(device: torch.device) -> bool:
         return torch.cuda.is_bf16_supported(including_emulation=False)
     capabilities = torch.cpu.get_capabilities()
     return device.type == "cpu" and bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
-
-
-def replayed(step: Step, device: torch.device) -> Step:
-    """On CUDA, record `step`'s kernels once for each shape of input, and from then on launch them all in one call.
-
-    `step` must not wait for the device, and its result holds until the next call.
-    """
-    if device.type != "cuda":
-        return step
-    graphs: dict[torch.Size, tuple[torch.cuda.CUDAGraph, torch.Tensor, torch.Tensor]] = {}
-    seen: set[torch.Size] = set()
-
-    def replay(given: torch.Tensor) -> torch.Tensor:
-        if given.shape not in seen:  # libraries set themselves up on first use, which cannot be recorded
-            seen.add(given.shape)
-            torch.cuda.synchronize()
-            with torch.cuda.stream(torch.cuda.Stream()):  # as torch asks of such a warm-up
-                result = step(given)
-            torch.cuda.synchronize()
-            return result
-        if given.shape not in graphs:
-            graph, slot = torch.cuda.CUDAGraph(), given.clone()
-            with torch.cuda.graph(graph):
-                graphs[given.shape] = graph, slot, step(slot)
-        graph, slot, result = graphs[given.shape]
-        slot.copy_(given)
-        graph.replay()
-        return result
-
-    return replay
 
 
 @contextmanager

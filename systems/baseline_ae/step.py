@@ -1,6 +1,6 @@
 """The autoencoder's forward and backward pass, written out: autograd's bookkeeping would rival the arithmetic."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ from torch import nn
 
 from firstshot.common.nets.device import Compute
 
+Step = Callable[[torch.Tensor], torch.Tensor]
 _relu_backward = torch.ops.aten.threshold_backward.default
 _norm_backward = torch.ops.aten.native_batch_norm_backward.default
 
@@ -123,6 +124,36 @@ class FlatAdam(torch.optim.Adam):
             amsgrad=False,
             maximize=False,
         )
+
+
+def replayed(step: Step, device: torch.device) -> Step:
+    """On CUDA, record `step`'s kernels once for each shape of input, and from then on launch them all in one call.
+
+    `step` must not wait for the device, and its result holds until the next call.
+    """
+    if device.type != "cuda":
+        return step
+    graphs: dict[torch.Size, tuple[torch.cuda.CUDAGraph, torch.Tensor, torch.Tensor]] = {}
+    seen: set[torch.Size] = set()
+
+    def replay(given: torch.Tensor) -> torch.Tensor:
+        if given.shape not in seen:  # libraries set themselves up on first use, which cannot be recorded
+            seen.add(given.shape)
+            torch.cuda.synchronize()
+            with torch.cuda.stream(torch.cuda.Stream()):  # as torch asks of such a warm-up
+                result = step(given)
+            torch.cuda.synchronize()
+            return result
+        if given.shape not in graphs:
+            graph, slot = torch.cuda.CUDAGraph(), given.clone()
+            with torch.cuda.graph(graph):
+                graphs[given.shape] = graph, slot, step(slot)
+        graph, slot, result = graphs[given.shape]
+        slot.copy_(given)
+        graph.replay()
+        return result
+
+    return replay
 
 
 def _gathered(tensors: Sequence[torch.Tensor]) -> torch.Tensor:

@@ -15,7 +15,7 @@ from firstshot.common.audio.parallel import extract, one_blas_thread
 from firstshot.common.audio.reading import Audio
 from firstshot.common.audio.spectral import LogMel
 from firstshot.common.errors import UsageError
-from firstshot.common.nets.device import CPU, cpu_threads, replayed, seeded
+from firstshot.common.nets.device import CPU, cpu_threads, seeded
 from firstshot.common.nets.network_system import NetworkSystem
 from firstshot.common.nets.training import train
 from firstshot.common.nets.training_settings import Schedule
@@ -24,7 +24,7 @@ from firstshot.common.state import Arrays, State, grouped
 from firstshot.common.storage.cache import seed_for
 from firstshot.common.system import Fit, Scores, TrainingData
 from firstshot.systems.baseline_ae.settings import AutoencoderSettings
-from firstshot.systems.baseline_ae.step import FlatAdam, FlatAutoencoder
+from firstshot.systems.baseline_ae.step import FlatAdam, FlatAutoencoder, replayed
 
 
 def autoencoder(settings: AutoencoderSettings) -> nn.Sequential:

@@ -10,22 +10,17 @@ runs along whole rows, as 16 channels alone are too short a run for a CPU.
 import math
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
 
 import torch
 from torch import nn
 from torch.nn.functional import max_pool2d, pad
 
-from firstshot.common.audio.clip import Clip
 from firstshot.common.nets.classifier import SegmentNetwork
 from firstshot.common.nets.device import Compute
-from firstshot.common.nets.weights import with_weights
-from firstshot.common.state import State
 from firstshot.systems.discriminative.settings import MultiresSettings
-from firstshot.systems.discriminative.system import RecipeSystem
 
 RATE = 16_000
-LOWEST_HZ = 200
+LOWEST_HZ = 200  # of the spectrograms
 SPECTRUM_CONVOLUTIONS = ((256, 64), (64, 32), (16, 4))  # kernel and stride
 MIN_SPECTRUM_LENGTH = 72_000  # samples, for those to fit
 MIN_FRAMES = 11  # for the first convolution and pooling to fit
@@ -41,29 +36,6 @@ class MultiResolutionNetwork(SegmentNetwork):
 
     def forward(self, segments: torch.Tensor, compute: Compute) -> torch.Tensor:
         return torch.cat([branch(segments, compute) for branch in self.branches], dim=1)
-
-
-class MultiresSystem(RecipeSystem[MultiresSettings, MultiResolutionNetwork]):
-    def new_network(self, clips: Sequence[Clip]) -> MultiResolutionNetwork:
-        network = MultiResolutionNetwork(round(RATE * self.settings.segment_seconds(clips)), self.settings)
-        # A running variance begins at 1, and would take a hundred steps to sink to that of a quiet bin.
-        # So the running statistics begin at 0, and are made up to their full weight afterwards.
-        for each in _running_statistics(network):
-            each.zero_()
-        return network
-
-    def to_state(self, network: MultiResolutionNetwork, notes: dict[str, Any]) -> State:
-        for each in _running_statistics(network):
-            each.div_(1 - (1 - NORM_MOMENTUM) ** notes["steps"])
-        return super().to_state(network, notes | {"segment_length": network.length})
-
-    def rebuild(self, network: State) -> MultiResolutionNetwork:
-        module = MultiResolutionNetwork(network.notes["segment_length"], self.settings)
-        return with_weights(module, network.arrays).to(self.compute.device)
-
-
-def _running_statistics(network: nn.Module) -> list[torch.Tensor]:
-    return [buffer for name, buffer in network.named_buffers() if name.endswith(("running_mean", "running_var"))]
 
 
 class SpectrumBranch(nn.Module):

@@ -124,7 +124,7 @@ def _method(name: str, implementation: str, summary: str, settings: type[RecipeS
     }
     description = {"data_augmentation": "mixup", "attribute_usage": "classification"} | rest.pop("description")
     return TorchMethod(
-        name, f"firstshot.systems.discriminative.{implementation}", systems, settings, description, **rest
+        name, f"firstshot.systems.discriminative.system:{implementation}", systems, settings, description, **rest
     )
 
 
@@ -132,7 +132,7 @@ _TINY = {"epochs": 100, "max_steps": 20, "batch_size": 8, "max_seconds": 3, "val
 
 MULTIRES = _method(
     "multires",
-    "multires:MultiresSystem",
+    "MultiresSystem",
     "a classifier on the spectrum and three spectrograms",
     MultiresSettings,
     description={"acoustic_features": "spectrum, spectrogram", "machine_learning_method": "CNN, AdaCos, KNN"},
@@ -148,7 +148,7 @@ def _with_lora(title: str, settings: type[LoraSettings]) -> TorchMethod:
     tiny = {"model": UNTRAINED + settings.architecture, "lora_rank": 2, "embedding_size": 16, "warm_up_steps": 0}
     return _method(
         f"{settings.architecture}_lora",
-        "adapted:AdaptedSystem",
+        "AdaptedSystem",
         f"{title} tuned as a classifier through LoRA",
         settings,
         description={

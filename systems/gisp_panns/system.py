@@ -56,7 +56,10 @@ def _models() -> Any:
 
 
 class ProductConvolution(nn.Conv2d):
-    """A 3x3 convolution as one matrix product. On small maps, a CPU would spend its time reordering weights."""
+    """A 3x3 convolution as one matrix product. On small maps, a CPU would spend its time reordering weights.
+
+    In fp32 on an AMD EPYC, a training step took 1.3 times as long without it.
+    """
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         if not input.is_cpu:

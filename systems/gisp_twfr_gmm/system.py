@@ -1,8 +1,10 @@
 """TWFR-GMM: SMOTE, rank pooling and one Gaussian. With r = 0 as the only candidate, it is Max-GMM."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -51,9 +53,19 @@ class RankPooled:
         return self.of_waveform(audio.read(self.log_mel.rate))
 
     def of_waveform(self, samples: np.ndarray) -> np.ndarray:
+        return self.of_power(self.log_mel.power(samples))
+
+    def of_power(self, power: np.ndarray) -> np.ndarray:
         if self.candidates == (0,):  # the maximum needs no sort, and only one logarithm for each band
-            return self.log_mel.decibels(self.log_mel.power(samples).max(axis=1))[None]
-        return rank_pool(self.log_mel(samples), self.candidates)
+            return self.log_mel.decibels(power.max(axis=1))[None]
+        return rank_pool(self.log_mel.decibels(power).T, self.candidates)
+
+    def of_blends(self, first: np.ndarray, second: np.ndarray, shares: Sequence[float]) -> list[np.ndarray]:
+        """Of (1 - share) * first + share * second. Its power is quadratic in the share, so three FFTs serve all."""
+        length = min(len(first), len(second))
+        first, second = first[:length], second[:length]
+        start, end, gap = map(self.log_mel.power, (first, second, second - first))
+        return [self.of_power((1 - share) * (start - share * gap) + share * end) for share in shares]
 
 
 class Proxies(NamedTuple):
@@ -120,9 +132,15 @@ class GaussianSystem(System[SettingsT]):
         if count == 0:
             return [], np.empty((0, 2), dtype=int)
         waveforms = [clips[index].audio.read(self.settings.sample_rate) for index in targets.tolist()]
-        blends = plan_blends(waveforms, count, neighbours, self.seed_of(clips))
-        features = extract(lambda blend: self.feature.of_waveform(blend.of(waveforms)), blends, self.context.threads)
-        return list(features), targets[[[blend.first, blend.second] for blend in blends]]
+        shares = defaultdict(list)
+        for first, second, share in plan_blends(waveforms, count, neighbours, self.seed_of(clips)):
+            shares[min(first, second), max(first, second)].append(share if first < second else 1 - share)
+
+        def blended(pair: tuple[int, int]) -> list[np.ndarray]:
+            return self.feature.of_blends(waveforms[pair[0]], waveforms[pair[1]], shares[pair])
+
+        features = chain(*extract(blended, list(shares), self.context.threads, clips_per_batch=1))
+        return list(features), targets[[pair for pair, own in shares.items() for _ in own]]
 
 
 def search(gaussians: Iterable[Whitening], proxies: Proxies, standard_errors: float) -> tuple[int, list[float]]:

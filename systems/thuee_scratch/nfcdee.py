@@ -12,7 +12,7 @@ from firstshot.common.audio.clip import Clip
 from firstshot.common.audio.reading import Audio
 from firstshot.common.audio.spectral import LogMel
 from firstshot.common.nets.classifier import even_starts
-from firstshot.common.nets.device import Step, cpu_threads, replayed, seeded
+from firstshot.common.nets.device import cpu_threads, seeded
 from firstshot.common.nets.network_system import NetworkSystem
 from firstshot.common.nets.training import train
 from firstshot.common.nets.training_settings import Schedule
@@ -114,15 +114,12 @@ class NfcdeeSystem(NetworkSystem[NfcdeeSettings, FlowEnsemble]):
         with seeded(seed, self.context.threads, self.compute.device):
             network = FlowEnsemble(settings).to(self.compute.device)
             network.pooling.measure(windows)
-
-            def plain_step(rows: torch.Tensor) -> torch.Tensor:
-                return network(windows[rows]).mean()
-
-            step = self._recorded(plain_step, network) if settings.recorded_steps else plain_step
+            if settings.recorded_steps and windows.is_cuda:  # there, launching the flows' small kernels is all the cost
+                torch.cuda.make_graphed_callables(network, (windows[[0] * settings.batch_size],))
 
             def loss_of(batch_number: int) -> torch.Tensor:
                 rows = np.random.default_rng([seed, batch_number]).integers(len(windows), size=settings.batch_size)
-                return step(torch.from_numpy(rows).to(self.compute.device))
+                return network(windows[torch.from_numpy(rows).to(self.compute.device)]).mean()
 
             def validate() -> dict[str, float]:
                 return {"held_out_loss": float(network(held_out).mean())}
@@ -151,25 +148,6 @@ class NfcdeeSystem(NetworkSystem[NfcdeeSettings, FlowEnsemble]):
         with cpu_threads(self.context.threads), torch.no_grad():
             means = [module(clip.clone()).double().mean(dim=0) for clip in self._statistics(audio)]
         return {self.name: torch.stack(means).numpy()}
-
-    def _recorded(self, plain_step: Step, network: FlowEnsemble) -> Step:
-        """On a GPU, launching the flows' many small kernels is all the cost. A graph needs gradients that stay put."""
-        weights = list(network.parameters())
-        gradients = [torch.zeros_like(each) for each in weights]
-
-        def differentiate(rows: torch.Tensor) -> torch.Tensor:
-            loss = plain_step(rows)
-            torch._foreach_copy_(gradients, torch.autograd.grad(loss, weights))
-            return loss.detach()
-
-        replay = replayed(differentiate, self.compute.device)
-
-        def step(rows: torch.Tensor) -> torch.Tensor:
-            for weight, gradient in zip(weights, gradients, strict=True):
-                weight.grad = gradient
-            return replay(rows)
-
-        return step
 
     def _windows(self, clips: Sequence[Clip]) -> torch.Tensor:
         """(windows, 2, bands), of all clips together."""

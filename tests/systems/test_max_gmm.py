@@ -12,7 +12,7 @@ from firstshot.common.backends.calibration import held_out
 from firstshot.common.backends.gaussian import Gaussian, fit_gaussian
 from firstshot.common.backends.smote import blend_count, plan_blends
 from firstshot.common.state import State
-from firstshot.systems.gisp_twfr_gmm.settings import GaussianSettings
+from firstshot.systems.gisp_twfr_gmm.settings import GaussianSettings, SearchSettings
 from firstshot.systems.gisp_twfr_gmm.system import GaussianSystem
 
 
@@ -36,6 +36,15 @@ def test_blends_of_duplicates_and_of_mixed_lengths():
     for blend in plan_blends(waveforms, 20, 3, seed=0):
         assert blend.first != blend.second
         assert (blend.of(waveforms) == 1).all()
+
+
+@pytest.mark.parametrize("settings", [GaussianSettings(smote_ratio=1), SearchSettings(smote_ratio=1, r_step=0.5)])
+def test_the_features_of_blends_are_those_of_the_blended_waveforms(dataset, context, settings):
+    clips, system = dataset.units[0].train, GaussianSystem("gmm", settings, context)
+    waveforms = [each.audio.read(16_000) for each in clips if each.is_target]
+    blends = plan_blends(waveforms, 26, 3, system.seed_of(clips))
+    expected = [system.feature.of_waveform(blend.of(waveforms)) for blend in blends]
+    np.testing.assert_allclose(np.sort(system._oversample(clips)[0], axis=0), np.sort(expected, axis=0), atol=0.01)
 
 
 def test_the_score_is_minus_the_log_density_of_a_one_component_mixture():
