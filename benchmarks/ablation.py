@@ -17,14 +17,13 @@ from firstshot.common.backends.backend import NormalFeatures
 from firstshot.common.backends.calibration import Calibration
 from firstshot.common.dcase.dataset import load_dataset
 from firstshot.common.dcase.layout import machine_folders
-from firstshot.systems.multiview.expert_weights import log_weights
-from firstshot.systems.multiview.experts import EXPERTS, Hearing
-from firstshot.systems.multiview.panel import Panel
+from firstshot.systems.multiview.experts import EXPERTS, ExpertSettings
+from firstshot.systems.multiview.panel import Panel, expert_weights
 from firstshot.systems.multiview.settings import MultiviewSettings
 from firstshot.systems.multiview.views import Views
 
 SETTINGS = MultiviewSettings()
-HEARING = Hearing(Views(16_000), 7500, SETTINGS.experts, SETTINGS.backend)
+HEARING = ExpertSettings(Views(16_000), 7500, SETTINGS.experts, SETTINGS.backend)
 MANY_CLIPS = 100  # with more, the AUC is nearly always 100, so the pAUC is shown
 
 
@@ -65,11 +64,13 @@ class Draw:
 
     def figures(self, variant):
         """The areas that count for this unit, and the false alarms in the source domain."""
-        hearing = replace(HEARING, experts=variant.experts)
+        settings = replace(HEARING, experts=variant.experts)
         experts = [replace(EXPERTS[name], **variant.changes.get(name, {})) for name in variant.experts]
         fits, scores = zip(*map(self._fitted, experts), strict=True)
         plain = log_softmax(np.log([each.weight for each in experts]))
-        panel, unseen = Panel.of(hearing, fits, log_weights(hearing, self.normal) if variant.weighted else plain)
+        panel, unseen = Panel.of(
+            settings, fits, expert_weights(settings, self.normal) if variant.weighted else plain, self.normal.groups
+        )
         scores = np.stack(scores, axis=1)
         joint = panel.votes(scores) @ np.exp(panel.log_weights) if variant.added_up else panel.joined(scores)
         false_alarms = Calibration.from_scores(unseen).decide(joint)[~self.anomalous & ~self.is_target].mean()

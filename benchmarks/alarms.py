@@ -9,8 +9,8 @@ from scipy.signal import lfilter
 from scipy.special import ndtri
 
 from firstshot.detector import fit
-from firstshot.detector.judge import Judge
 from firstshot.monitor.healthy_sound import USUAL_BURST, HealthySound
+from firstshot.monitor.judge import Judge
 from firstshot.monitor.rule import WEEK_SECONDS, AlarmRule
 from firstshot.monitor.watching import rule_for
 
@@ -85,7 +85,7 @@ def simulated(weeks: int) -> None:
 def from_real_scores(machine: Path, weeks: int) -> None:
     """Weeks drawn from the scores of a machine's test clips."""
     model = fit(machine / "train")
-    rule = rule_for(Judge(model.detector, None, None, "auto"), 1)
+    rule = rule_for(Judge(model, None, None, "auto"), 1)
     findings = list(model.detect(machine / "test"))
     sizes = np.array([rule.size(each.score) for each in findings])
     is_faulty = np.array(["anomaly" in each.file.name for each in findings])

@@ -40,7 +40,7 @@ def main() -> None:
         for count in SIZES:
             recordings = windows(files, seconds, count)
             system, started = MULTIVIEW.system(MultiviewSettings(), Context(0, NoCache(), memo={})), time.process_time()
-            system.fit(State(), recordings, held_out(recordings, 0))
+            system.fit(State(), recordings, held_out(recordings))
             costs.append(time.process_time() - started)
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
         print(

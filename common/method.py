@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 from pydantic import BaseModel, ConfigDict, Field
 
 from firstshot.common.audio.clip import Clip
+from firstshot.common.audio.features import Feature
 from firstshot.common.dcase.dataset import Unit
 from firstshot.common.errors import InputError
 
@@ -61,6 +62,10 @@ class Settings(BaseModel):
     def check(self, fitted: Sequence[Clip]) -> dict[str, str]:
         """Raise `InputError` if the method cannot train here. Return the revision of each pretrained model."""
         return {}
+
+    def features(self, rate: int) -> list[Feature]:
+        """What the system will ask `Context.features` for, so that it is computed while a clip is read anyway."""
+        return []
 
     def cost(self, training: Sequence[Unit], scored: Sequence[Unit]) -> Cost:
         return Cost(0, audio_seconds(scored) / 5000)

@@ -3,12 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import compress
 from typing import Generic, Self, TypeVar
 
 import numpy as np
 
 from firstshot.common.audio.clip import Clip
+from firstshot.common.audio.features import Feature, features_key, features_of
 from firstshot.common.audio.parallel import extract
 from firstshot.common.audio.reading import Audio
 from firstshot.common.backends.backend import Backend, NormalFeatures
@@ -16,9 +18,9 @@ from firstshot.common.dcase.dataset import Unit
 from firstshot.common.errors import require_known
 from firstshot.common.explanation import Explanation
 from firstshot.common.method import Settings
+from firstshot.common.progress_bars import progress
 from firstshot.common.state import Arrays, State, grouped
-from firstshot.common.storage.cache import Cache, digest, seed_for
-from firstshot.common.storage.code_identity import code_digest
+from firstshot.common.storage.cache import Cache
 
 Scores = dict[str, np.ndarray]  # for each named system, one float per clip; higher is more anomalous
 DEVICES = ("auto", "cpu", "cuda", "mps")
@@ -36,7 +38,7 @@ class Context:
     device: str = "auto"
     checkpoint_key: str = ""
     report: Callable[[float], object] = lambda fraction_done: None
-    memo: dict[tuple[object, Audio], np.ndarray] | None = None  # takes the place of the cache for features
+    memo: dict[tuple[Feature, Audio], np.ndarray] = field(default_factory=dict)  # the features so far
 
     def __post_init__(self) -> None:
         require_known("device", [self.device], DEVICES)
@@ -45,19 +47,30 @@ class Context:
         """For a piece of the work, which reports its own progress from 0 to 1."""
         return replace(self, report=lambda fraction: self.report(start + fraction * (stop - start)))
 
-    def features(self, feature: Callable[[Audio], np.ndarray], audio: Sequence[Audio]) -> np.ndarray:
-        """(clips, ...) for a feature of fixed size, computed once. It is a frozen dataclass, whose fields key it."""
-        if (memo := self.memo) is not None:
-            new = [each for each in audio if (feature, each) not in memo]
-            for each, values in zip(new, extract(feature, new, self.threads), strict=True):
-                memo[feature, each] = values
-            return np.stack([memo[feature, each] for each in audio])
+    def features(self, feature: Feature, audio: Sequence[Audio]) -> np.ndarray:
+        """(clips, ...), computed once."""
+        self.prefetch([feature], audio)
+        return np.stack([self.memo[feature, each] for each in audio])
 
-        def compute() -> State:
-            return State({"features": np.stack(list(extract(feature, audio, self.threads)))})
+    def prefetch(self, features: Sequence[Feature], audio: Sequence[Audio]) -> None:
+        """Make `features` quick for these clips or any part of them, reading each clip at most once."""
+        new = [each for each in audio if any((feature, each) not in self.memo for feature in features)]
+        if not new:
+            return
+        computed: dict[Feature, np.ndarray] = {}
 
-        key = digest(repr(feature), code_digest(feature.__module__), [each.fingerprint for each in audio])
-        return self.cache.fetch("features", key, compute).arrays["features"]
+        def compute(feature: Feature) -> State:
+            if feature not in computed:
+                wanted = features[features.index(feature) :]
+                rows = extract(partial(features_of, wanted), new, self.threads)
+                columns = zip(*progress("Reading clips", rows, len(new)), strict=True)
+                computed.update(zip(wanted, map(np.stack, columns), strict=True))
+            return State({"features": computed[feature]})
+
+        for feature in features:
+            key = partial(features_key, feature, new, self.checkpoint_key)
+            values = self.cache.fetch("features", key, partial(compute, feature)).arrays["features"]
+            self.memo.update(((feature, each), row) for each, row in zip(new, values, strict=True))
 
 
 @dataclass(frozen=True)
@@ -99,7 +112,7 @@ class System(ABC, Generic[SettingsT]):
         return State()
 
     @abstractmethod
-    def fit(self, network: State, recordings: Sequence[Clip], held_out: np.ndarray) -> Fit:
+    def fit(self, network: State, clips: Sequence[Clip], held_out: np.ndarray) -> Fit:
         """Second stage: a detector, from all normal clips of one unit. `held_out` marks those new to the network."""
 
     @abstractmethod
@@ -114,13 +127,11 @@ class System(ABC, Generic[SettingsT]):
         """One for each clip, or none from a system that cannot say."""
         return []
 
-    def held_out_scores(self, network: State, recordings: Sequence[Clip], held_out: np.ndarray) -> Scores:
+    def held_out_scores(self, network: State, clips: Sequence[Clip], held_out: np.ndarray) -> Scores:
         """`Fit.calibration` for a system whose network is its whole detector."""
         calibration = {}
-        for name, scores in self.score(
-            network, State(), [each.audio for each in compress(recordings, held_out)]
-        ).items():
-            calibration[name] = np.full(len(recordings), np.nan)
+        for name, scores in self.score(network, State(), [each.audio for each in compress(clips, held_out)]).items():
+            calibration[name] = np.full(len(clips), np.nan)
             calibration[name][held_out] = scores
         return calibration
 
@@ -147,11 +158,12 @@ class FeatureSystem(System[SettingsT]):
         source, may_calibrate = self.fit_features(network, clips, held_out)
         detector = State(grouped("source", source.arrays), source.notes)
         features = self.embed(network, detector, [each.audio for each in clips])
-        seed = seed_for(self.context.seed, clips[0].machine, clips[0].section)
         arrays, calibration = dict(detector.arrays), {}
         for ending, backend in self.backends().items():
             name = self.name + ending
-            fitted = backend.fit(NormalFeatures.about(features[name], clips, held_out), self.context.threads, seed)
+            fitted = backend.fit(
+                NormalFeatures.about(features[name], clips, held_out), self.context.threads, self.context.seed
+            )
             arrays |= grouped(f"backend{ending}", fitted.model)
             calibration[name] = np.where(may_calibrate, fitted.calibration, np.nan)
         return Fit(State(arrays, source.notes), calibration, self.parameters(network))

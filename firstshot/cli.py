@@ -11,8 +11,8 @@ from typer import Option
 
 from firstshot import __version__
 from firstshot.commands import detecting, running, scoring
+from firstshot.common.audio.parallel import tune_process
 from firstshot.common.errors import CAN_INSTALL, InputError, MissingLibraryError, UsageError
-from firstshot.process_tuning import tune_process
 
 INSTALL_AND_RETRY = 75  # the exit status that run_all.sh waits for
 

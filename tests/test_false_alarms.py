@@ -15,6 +15,7 @@ from firstshot.run import run
 from firstshot.systems.registry import ENSEMBLES, METHODS, SYSTEMS
 
 RATE = 16_000
+POOL, SECTIONS = 120, 84
 # The threshold's promise does not rest on how well a network has learnt.
 QUICK = {
     f"{method.name}.{key}": 1
@@ -36,24 +37,27 @@ def write(path, samples):
 
 
 def test_a_run_flags_a_tenth_with_every_system():
-    """Sections of 30 clips are the hard case: a network has 8 to set its threshold on."""
+    """Sections of 30 clips are the hard case: a network has 8 to set its threshold on.
+
+    All sections draw on one pool of clips, whose own luck then cancels, and whose embeddings are computed once.
+    That leaves each system's rate a standard error of about 0.012.
+    """
     rng = np.random.default_rng(0)
-    for section in range(24):
-        folder = Path("data", "fan" if section % 2 else "pump")
-        for index in range(42):
+    for number in range(POOL):
+        write(Path(f"pool/{number}.wav"), machine(rng, rng.normal(size=2)))
+    for section in range(SECTIONS):
+        for index, number in enumerate(rng.permutation(POOL)[:52]):
             part = "train" if index < 30 else "test"
-            label = "anomaly" if index == 41 else "normal"
+            label = "anomaly" if index == 51 and section < 2 else "normal"  # one system learns from labelled clips
+            path = Path("data", "fan" if section % 2 else "pump", part)
+            path.mkdir(parents=True, exist_ok=True)
             name = f"section_{section:02d}_source_{part}_{label}_{index:04d}_speed_{index % 2}.wav"
-            write(folder / part / name, machine(rng, rng.normal(size=2)))
+            (path / name).hardlink_to(f"pool/{number}.wav")
     finished = run(Options("dev", "data", year=2022, preset="tiny", settings=QUICK, out="out", cores=1))
     rates = {}
     for system in [*SYSTEMS, *ENSEMBLES]:
-        units = read_folder(finished.out / system).units
-        rates[system] = np.mean([flag for unit in units for clip, flag in unit.decisions.items() if not clip.anomalous])
-    # One system's rate has a standard error of 0.025 here, so the closer bounds are on the means.
-    assert {system: rate for system, rate in rates.items() if not 0.03 <= rate <= 0.175} == {}
-    for kind in (SYSTEMS, ENSEMBLES):
-        assert 0.07 <= np.mean([rates[system] for system in kind]) <= 0.13
+        rates[system] = np.mean([list(unit.decisions.values()) for unit in read_folder(finished.out / system).units])
+    assert {system: rate for system, rate in rates.items() if not 0.05 <= rate <= 0.15} == {}
 
 
 @pytest.mark.parametrize("has_long_tail", [False, True])
@@ -70,29 +74,35 @@ def test_an_ensemble_keeps_the_rate_from_eight_clips(members, correlation, has_l
     assert 0.05 <= np.mean(rates) <= 0.13
 
 
-FITTED = [method.name for method in METHODS if method.name in SYSTEMS and not method.preset("tiny").wants_labels]
-ALIKE = ("thuee_hubert", "thuee_unispeech", "thuee_wavlm")  # the code of thuee_wav2vec2, with other layers
+def days(rng, count, windows):
+    return [machine(rng, 4 * rng.normal(size=2), seconds=windows / 2) for _ in range(count)]
 
 
-@pytest.mark.parametrize(
-    "system", [*(each for each in FITTED if each not in ALIKE), "ae_mahala", "firstshot_ensemble1"]
-)
+@pytest.mark.parametrize("system", ["multiview", "gisp_max_gmm", "ae_mse", "knn", "both"])
 def test_fit_is_not_fooled_by_windows_of_one_day_that_are_alike(system):
-    """With a threshold from within the days, most new days would be flagged. One fit's rate is rough."""
-    rng = np.random.default_rng(0)
-    for day in range(30):
-        write(Path(f"normal/{day % 2}/{day}.wav"), machine(rng, 4 * rng.normal(size=2), seconds=2))
-    for day in range(40):
-        write(Path(f"new/{day}.wav"), machine(rng, 4 * rng.normal(size=2), seconds=0.5))
-    model = fit("normal", system, window=0.5, preset="tiny", assignments=QUICK)
-    rate = np.mean([finding.flagged for finding in model.detect("new")])
-    assert rate <= 0.35
+    """With a threshold from within the days, most new days would be flagged.
+
+    There is one system for each way of calibrating. Each fit leaves its new days out of a pool, as the run above does.
+    """
+    rng, rates = np.random.default_rng(0), []
+    Path("c.yaml").write_text(
+        "systems: {knn: {features: gisp_max_gmm, backend: knn}}\nensembles: {both: [knn, ae_mse]}"
+    )
+    for number, day in enumerate(days(rng, 60, windows=3)):
+        write(Path(f"pool/{number}.wav"), day)
+        write(Path(f"starts/{number}.wav"), day[: RATE // 2])
+    for _ in range(32):
+        order = rng.permutation(60)
+        normal = [f"pool/{each}.wav" for each in order[:30]]
+        model = fit(normal, system, window=0.5, preset="tiny", config="c.yaml", assignments=QUICK, keep_outliers=True)
+        rates.append(model.predict([f"starts/{each}.wav" for each in order[30:]]).mean())
+    assert 0.05 <= np.mean(rates) <= 0.15
 
 
 def test_how_a_drifting_recording_is_cut_into_files_does_not_matter():
     rng = np.random.default_rng(0)
     rates = {10: [], 300: []}
-    for trial in range(2):
+    for trial in range(4):
         drift = lfilter([0.5], [1, -0.85], rng.normal(size=(500, 2)), axis=0)
         windows = [machine(rng, 2 * colour, seconds=0.5) for colour in drift]
         write(Path("new.wav"), np.hstack(windows[300:]))

@@ -24,7 +24,7 @@ def test_every_package_is_listed_for_the_wheel():
         "firstshot.commands",
         "firstshot.config",
         "firstshot.detector",
-        "firstshot.own",
+        "firstshot.detector.older_formats",
         "firstshot.monitor",
         "firstshot.runner",
     } | mapped == set(listed)

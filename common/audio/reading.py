@@ -2,12 +2,12 @@
 
 import os
 import uuid
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import xxhash
@@ -31,6 +31,8 @@ __all__ = ["MAX_CHANNELS", "MAX_SECONDS", "MIN_SECONDS", "Audio", "audio_from", 
 MIN_SECONDS, MAX_SECONDS = 0.25, 600
 MIN_RATE, MAX_RATE = 100, 10_000_000
 MAX_CHANNELS = 64  # of an array
+Derived = TypeVar("Derived")
+
 HASHED_AT_ONCE = 2**20  # frames
 SHAPES = "(samples,), (samples, channels) or (channels, samples)"
 
@@ -53,6 +55,7 @@ class Audio:
     _decibels: float = 0.0
     # By channel. `replace` shares them with the copy, so a copy with other samples is made by the constructor.
     _fingerprints: dict[int, str] = field(default_factory=dict, compare=False, repr=False)
+    _derived: dict[Hashable, Any] | None = field(default=None, compare=False, repr=False)
 
     @property
     def source(self) -> Hashable:
@@ -144,6 +147,18 @@ class Audio:
             return self
         samples = np.ascontiguousarray(self._track.read(self._first, self._first + self.frames, slice(None)))
         return replace(self, _track=ArrayTrack(**self._description(), samples=samples), _first=0)
+
+    def sharing(self) -> Self:
+        """The same audio, which keeps what `derived` computes for as long as it lives."""
+        return replace(self, _derived={}) if self._derived is None else self
+
+    def derived(self, function: Callable[..., Derived], *arguments: Hashable) -> Derived:
+        """`function(self, *arguments)`. Through this, several features of a clip can share a step."""
+        if self._derived is None:
+            return function(self, *arguments)
+        if (key := (function, self.channel, *arguments)) not in self._derived:
+            self._derived[key] = function(self, *arguments)
+        return self._derived[key]
 
     def with_samples(self, samples: np.ndarray) -> Self:
         """Other samples, as (channels, frames) at the native rate, from the same source and starting time."""

@@ -52,6 +52,11 @@ def hann(size: int) -> np.ndarray:
     return np.hanning(size + 1)[:-1].astype(np.float32)
 
 
+def sine_window(size: int) -> np.ndarray:
+    """The powers of two such frames that overlap by half add up to the same, wherever a click falls."""
+    return np.sin(np.pi * (np.arange(size) + 0.5) / size).astype(np.float32)
+
+
 def to_decibels(power: np.ndarray) -> np.ndarray:
     """By the natural logarithm, which NumPy vectorises on more processors than `log10`."""
     levels = np.log(power)

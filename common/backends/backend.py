@@ -29,8 +29,8 @@ class NormalFeatures:
         return cls(np.asarray(values), np.arange(len(values)), nothing, nothing)
 
     @classmethod
-    def about(cls, values: np.ndarray, recordings: Sequence[Clip], held_out: np.ndarray) -> Self:
-        return cls(values, groups_of(recordings), target_mask(recordings), held_out)
+    def about(cls, values: np.ndarray, clips: Sequence[Clip], held_out: np.ndarray) -> Self:
+        return cls(values, groups_of(clips), target_mask(clips), held_out)
 
     def subset(self, mask: np.ndarray) -> Self:
         """Those clips alone, with their groups numbered anew."""

@@ -6,11 +6,10 @@ from numbers import Real
 from typing import Self
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
 
-from firstshot.common.audio.clip import Clip, groups_of, target_mask
+from firstshot.common.audio.clip import MIN_TRAINING_CLIPS, Clip, groups_of, target_mask
 from firstshot.common.errors import UsageError
-from firstshot.common.storage.cache import seed_for
 
 MIN_SPREAD = 1e-9
 DEFAULT_FALSE_ALARM_RATE = 0.1
@@ -19,6 +18,8 @@ FEWEST_EXCEEDING_SCORES = 2  # with fewer, Student's bound may not have seen a l
 MIN_CALIBRATION_SCORES = 2
 MAX_HELD_OUT_SHARE = 0.6
 MAX_CALIBRATION_CLIPS = 1000
+FAR_DEVIATIONS = 8  # of the usual scores. With multiview, 0 to 3% of the healthy clips of real machines lie beyond.
+MAX_OUTLIER_SHARE = 0.15  # of the clips, besides one group
 
 
 def require_rate(false_alarm_rate: float) -> None:
@@ -41,15 +42,18 @@ def rate_notice(false_alarm_rate: float, clips: int) -> str | None:
     )
 
 
-def held_out(recordings: Sequence[Clip], seed: int) -> np.ndarray:
-    """A mask of the training clips that stay out of all gradient steps: whole groups, or each domain in proportion."""
-    wanted, groups = _held_out_count(len(recordings)), groups_of(recordings)
-    rng = np.random.default_rng(seed_for(seed, "held out", recordings[0].machine, recordings[0].section))
-    if groups.max() + 1 < len(recordings):
+def held_out(clips: Sequence[Clip]) -> np.ndarray:
+    """A mask of the training clips that stay out of all gradient steps: whole groups, or each domain in proportion.
+
+    No seed changes it, so that all members of an ensemble have scores for the same clips.
+    """
+    wanted, groups = _held_out_count(len(clips)), groups_of(clips)
+    rng = np.random.default_rng(0)
+    if groups.max() + 1 < len(clips):
         return _whole_groups(groups, wanted, rng)
-    is_target = target_mask(recordings)
+    is_target = target_mask(clips)
     from_target = round(wanted * is_target.mean())
-    mask = np.zeros(len(recordings), dtype=bool)
+    mask = np.zeros(len(clips), dtype=bool)
     for members, count in ((is_target, from_target), (~is_target, wanted - from_target)):
         mask[rng.permutation(np.flatnonzero(members))[:count]] = True
     return mask
@@ -81,6 +85,39 @@ def calibration_rows(required: np.ndarray) -> np.ndarray:
     return np.union1d(np.arange(0, len(required), step), np.flatnonzero(required))
 
 
+def outliers(scores: np.ndarray, groups: np.ndarray, deviations: float = FAR_DEVIATIONS) -> np.ndarray:
+    """A mask of the calibration scores that lie far above the usual ones, as those of a dropout or a fault do.
+
+    What is usual is measured without the highest 15%, and without the group that has most of those. So neither a
+    few clips nor a single stretch can hide themselves, or set the threshold.
+
+    >>> np.flatnonzero(outliers(np.array([1.0, 2, 1, 2, 3, 2, 50]), np.arange(7)))
+    array([6])
+    """
+    known = np.flatnonzero(np.isfinite(scores))
+    highest = known[np.argsort(-scores[known])[: max(int(MAX_OUTLIER_SHARE * len(known)), 1)]]
+    usual = np.setdiff1d(known, highest)
+    if len(usual) >= MIN_TRAINING_CLIPS:
+        usual = usual[groups[usual] != np.bincount(groups[highest]).argmax()]
+    independent = len(np.unique(groups[usual]))
+    if independent < 3 or len(usual) < MIN_TRAINING_CLIPS or np.ptp(scores[usual]) == 0:
+        return np.zeros(len(scores), dtype=bool)
+    widening = stdtrit(independent - 1, 0.995) / ndtri(0.995)  # few groups show little of how they vary
+    return scores > scores[usual].mean() + deviations * widening * scores[usual].std(ddof=1)
+
+
+def _effective_count(scores: np.ndarray, groups: np.ndarray) -> float:
+    """How many independent scores these are worth, given how alike those of one group are (Kish's design effect).
+
+    >>> _effective_count(np.repeat([1.0, 2, 3], 4), np.repeat([0, 1, 2], 4))
+    3.0
+    """
+    deviations = scores - scores.mean()
+    between = np.square(np.bincount(groups, deviations)).sum()
+    worth = len(deviations) * np.square(deviations).sum() / between if between else np.inf
+    return float(np.clip(worth, max(len(np.unique(groups)), MIN_CALIBRATION_SCORES), len(deviations)))
+
+
 @dataclass(frozen=True)
 class Calibration:
     """Where the scores of unseen normal clips lie."""
@@ -91,18 +128,32 @@ class Calibration:
 
     @classmethod
     def from_scores(
-        cls, scores: np.ndarray, false_alarm_rate: float = DEFAULT_FALSE_ALARM_RATE, long_tailed: bool = True
+        cls,
+        scores: np.ndarray,
+        false_alarm_rate: float = DEFAULT_FALSE_ALARM_RATE,
+        long_tailed: bool = True,
+        groups: np.ndarray | None = None,
     ) -> Self:
         """Set the threshold that a new normal clip exceeds with probability `false_alarm_rate`. NaNs are skipped.
+
+        With `groups`, outliers count only by their number, and scores that are alike within a group count for less.
 
         >>> round(Calibration.from_scores(np.arange(1.0, 100), 0.1).threshold)
         90
         """
         require_rate(false_alarm_rate)
-        scores = scores[np.isfinite(scores)]
-        count, location, spread = len(scores), float(scores.mean()), float(scores.std(ddof=1))
+        is_known = np.isfinite(scores)
+        count = float(is_known.sum())
+        if groups is not None:
+            is_far = outliers(scores, groups)
+            # Outliers use up false alarms, but at most half of them.
+            false_alarm_rate = max(1 - (1 - false_alarm_rate) / (1 - is_far.sum() / count), false_alarm_rate / 2)
+            is_known &= ~is_far
+            count = _effective_count(scores[is_known], groups[is_known])
+        scores = scores[is_known]
+        location, spread = float(scores.mean()), float(scores.std(ddof=1))
         expected_above = (count + 1) * false_alarm_rate
-        threshold = _with_above(scores, expected_above)
+        threshold = _with_above(scores, count, expected_above)
         if expected_above < MIN_EXCEEDING_SCORES:
             # Student's prediction bound, which allows for the error in the mean and spread of a few scores.
             bound = location + stdtrit(count - 1, 1 - false_alarm_rate) * spread * np.sqrt(1 + 1 / count)
@@ -111,7 +162,7 @@ class Calibration:
                 # Very few scores hide a long upper tail from that bound: of 8, it lets 13% pass. With more, the floor
                 # only keeps a lower rate from getting a lower threshold.
                 are_very_few = expected_above < FEWEST_EXCEEDING_SCORES
-                floor = _with_above(scores, expected_above if are_very_few else MIN_EXCEEDING_SCORES)
+                floor = _with_above(scores, count, expected_above if are_very_few else MIN_EXCEEDING_SCORES)
                 threshold = max(threshold, floor)
         return cls(location, spread, float(threshold))
 
@@ -123,6 +174,7 @@ class Calibration:
         return scores > self.threshold
 
 
-def _with_above(scores: np.ndarray, exceeding: float) -> float:
-    """The quantile with so many gaps above it. A new score falls into each gap between scores with equal chance."""
-    return float(np.quantile(scores, max(1 - exceeding / (len(scores) + 1), 0), method="weibull"))
+def _with_above(scores: np.ndarray, count: float, exceeding: float) -> float:
+    """The quantile with so many gaps above it. A new score falls into each gap between `count` with equal chance."""
+    rank = (count + 1 - exceeding) * len(scores) / count
+    return float(np.quantile(scores, np.clip(rank / (len(scores) + 1), 0, 1), method="weibull"))

@@ -25,22 +25,23 @@ class Scored(NamedTuple):
 
     test: np.ndarray
     calibration: np.ndarray  # for each training clip; NaN where the system has fitted it
+    groups: np.ndarray | None = None  # of those clips
     # An ensemble's calibration clips have set its members' scales, so they lie closer together than new clips will.
     # These are the same clips on scales that were set without them.
-    as_new: np.ndarray | None = None
+    leave_one_out: np.ndarray | None = None
     long_tailed: bool = True  # see `Calibration.from_scores`
 
     def calibrate(self, false_alarm_rate: float) -> Calibration:
-        plain = Calibration.from_scores(self.calibration, false_alarm_rate, self.long_tailed)
-        if self.as_new is None:
+        plain = Calibration.from_scores(self.calibration, false_alarm_rate, self.long_tailed, self.groups)
+        if self.leave_one_out is None:
             return plain
         # From few clips, the plain threshold is too low. This one allows twice for their error, and is too high.
-        cautious = Calibration.from_scores(self.as_new, false_alarm_rate, self.long_tailed)
+        cautious = Calibration.from_scores(self.leave_one_out, false_alarm_rate, self.long_tailed, self.groups)
         return replace(plain, threshold=(plain.threshold + cautious.threshold) / 2)
 
     @property
     def unseen(self) -> np.ndarray:
-        return self.calibration if self.as_new is None else self.as_new
+        return self.calibration if self.leave_one_out is None else self.leave_one_out
 
 
 def fuse(members: Sequence[Scored], weights: Sequence[float]) -> Scored:
@@ -63,18 +64,20 @@ def fuse(members: Sequence[Scored], weights: Sequence[float]) -> Scored:
 
 def strongest(members: Sequence[Scored]) -> tuple[Scored, np.ndarray]:
     """The largest standardised score, and whose it is: for channels, of which one that hears a fault is enough."""
-    standardised = [Calibration.from_scores(member.calibration).standardise(member.test) for member in members]
-    return _joined(members, lambda scores: np.max(scores, axis=0)), np.argmax(standardised, axis=0)
+    standardised = [
+        Calibration.from_scores(member.calibration, groups=member.groups).standardise(member.test) for member in members
+    ]
+    return _joined(members, np.fmax.reduce), np.argmax(standardised, axis=0)
 
 
 def _joined(members: Sequence[Scored], join: Callable[[Sequence[np.ndarray]], np.ndarray]) -> Scored:
-    test, calibration, as_new = [], [], []
+    test, calibration, leave_one_out = [], [], []
     for member in members:
-        scale = Calibration.from_scores(member.calibration)
+        scale = Calibration.from_scores(member.calibration, groups=member.groups)
         test.append(scale.standardise(member.test))
         calibration.append(scale.standardise(member.calibration))
-        as_new.append(_standardised_by_the_others(member, scale))
-    joined = Scored(join(test), join(calibration), join(as_new))
+        leave_one_out.append(_standardised_by_the_others(member, scale))
+    joined = Scored(join(test), join(calibration), members[0].groups, join(leave_one_out))
     if np.isfinite(joined.calibration).sum() < MIN_CALIBRATION_SCORES:
         raise InputError(
             "Its members have calibration scores for different training clips, so no threshold can be set. "

@@ -1,25 +1,22 @@
-"""A checked data set: machines, their units, and each unit's recordings."""
+"""A checked data set: machines, their units, and each unit's clips."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
+from typing import cast
 
 from firstshot.common.audio.clip import MIN_TRAINING_CLIPS, Clip
-from firstshot.common.audio.known_clips import open_clips
 from firstshot.common.audio.reading import Audio
 from firstshot.common.dcase import layout
 from firstshot.common.dcase.attributes import conditions_of, read_attribute_tables
 from firstshot.common.dcase.clip_names import NAME_EXAMPLES, ClipName, parse_name
 from firstshot.common.dcase.editions import Edition, Split, identify, year_in
+from firstshot.common.dcase.known_clips import FeaturesFor, open_clips
 from firstshot.common.dcase.run_record import CONTENT_DIGEST
 from firstshot.common.errors import InputError, listed
-from firstshot.common.progress_bars import progress_bar
-from firstshot.common.storage.cache import Cache, digest
-
-Opener = Callable[[Sequence[Path]], list[Audio | InputError]]
+from firstshot.common.storage.cache import digest
 
 
 @dataclass(frozen=True)
@@ -73,35 +70,48 @@ class Dataset:
         return next(unit for unit in self.units if unit.key == key)
 
 
-def recording_of(clip: ClipName, machine: str, audio: Audio) -> Clip:
-    """With all that the clip's name says."""
+def clip_of(name: ClipName, machine: str, audio: Audio) -> Clip:
+    """With all that its name says."""
     return Clip(
         audio,
-        clip.name,
+        name.name,
         machine,
-        clip.section,
-        is_target=clip.domain == "target",
-        attributes=clip.attributes or "",
-        conditions=conditions_of(clip, {}),
-        anomalous=clip.anomalous,
+        name.section,
+        is_target=name.domain == "target",
+        attributes=name.attributes or "",
+        conditions=conditions_of(name, {}),
+        anomalous=name.anomalous,
     )
 
 
 def load_dataset(
-    folders: Mapping[str, Path], split: Split, year: int | None = None, channel: int = 0, threads: int = 1
+    folders: Mapping[str, Path],
+    split: Split,
+    year: int | None = None,
+    channel: int = 0,
+    cores: int = 1,
+    features_for: FeaturesFor | None = None,
 ) -> Dataset:
     """Check every file of the given machine folders, and name all faults in one error."""
+    machines = sorted(folders.items())
+    parts = [
+        (machine, files(folder)) for machine, folder in machines for files in (layout.train_files, layout.test_files)
+    ]
+    clips = _opened(parts, channel, cores, features_for)
     faults: list[str] = []
     units: list[Unit] = []
-    train_files = {machine: layout.train_files(folder) for machine, folder in folders.items()}
-    test_files = {machine: layout.test_files(folder) for machine, folder in folders.items()}
-    with _opening([*train_files.values(), *test_files.values()], channel, threads) as opener:
-        for machine, folder in sorted(folders.items()):
-            faults_before = len(faults)
-            train = _training_recordings(machine, folder, train_files[machine], opener, faults)
-            test = _recordings(machine, test_files[machine], opener, faults)
-            if len(faults) == faults_before:
-                units += _units(machine, folder, train, test, faults)
+    for (machine, folder), train, test in zip(machines, clips[::2], clips[1::2], strict=True):
+        if not test:
+            faults.append(
+                f"{folder} has no WAV files in test/ (an evaluation machine needs its train and its test zip)"
+            )
+        for section, own in sorted(test.items()):
+            units.append(Unit(machine, section, train.get(section, ()), own))
+            if len(units[-1].train) < MIN_TRAINING_CLIPS:
+                faults.append(
+                    f"{folder / 'train'} has {len(units[-1].train)} clips of section or id {section}, "
+                    f"and a detector needs at least {MIN_TRAINING_CLIPS}"
+                )
     _refuse(faults)
 
     first = next(iter(folders.values()))
@@ -116,73 +126,50 @@ def load_dataset(
     return Dataset(edition, split, tuple(units), generated)
 
 
-def load_training_units(folders: Iterable[tuple[str, Path]], channel: int = 0, threads: int = 1) -> list[Unit]:
+def load_training_units(
+    folders: Sequence[tuple[str, Path]], channel: int = 0, cores: int = 1, features_for: FeaturesFor | None = None
+) -> list[Unit]:
     """Units without test clips, with each clip's conditions. Their order does not depend on that of the folders."""
-    faults: list[str] = []
+    clips = _opened(
+        [(machine, layout.train_files(folder)) for machine, folder in folders], channel, cores, features_for
+    )
     units: dict[tuple[str, str], Unit] = {}
-    files = {(machine, folder): layout.train_files(folder) for machine, folder in folders}
-    with _opening(files.values(), channel, threads) as opener:
-        opened = {place: _training_recordings(*place, own, opener, faults) for place, own in files.items()}
-    for (machine, folder), recordings in opened.items():
+    for (machine, folder), sections in zip(folders, clips, strict=True):
         table = read_attribute_tables(folder)
-        train = [replace(each, conditions=table.get(Path(each.name).stem) or each.conditions) for each in recordings]
-        for section in {each.section for each in train}:
-            own = tuple(each for each in train if each.section == section)
-            if len(own) >= MIN_TRAINING_CLIPS:
-                units.setdefault((machine, section), Unit(machine, section, own, ()))
-    _refuse(faults)
+        for section, own in sections.items():
+            train = tuple(replace(each, conditions=table.get(Path(each.name).stem) or each.conditions) for each in own)
+            if len(train) >= MIN_TRAINING_CLIPS:
+                units.setdefault((machine, section), Unit(machine, section, train, ()))
     return [units[key] for key in sorted(units)]
 
 
-@contextmanager
-def _opening(files: Iterable[Sequence[Path]], channel: int, threads: int) -> Iterator[Opener]:
-    """One bar for all the lists of files."""
-    with progress_bar("Reading clips", sum(map(len, files))) as bar:
-        yield partial(open_clips, channel=channel, cache=Cache(), threads=threads, tick=bar.update)
+def _opened(
+    parts: Sequence[tuple[str, Sequence[Path]]], channel: int, cores: int, features_for: FeaturesFor | None
+) -> list[dict[str, tuple[Clip, ...]]]:
+    """For each list of a machine's files, its clips by section."""
+    faults: list[str] = []
+    sections: dict[tuple[int, str], dict[Path, ClipName]] = {}
+    for number, (machine, paths) in enumerate(parts):
+        counts: Counter[str] = Counter()
+        for path in paths:
+            if (name := parse_name(path.name)) is None:
+                faults.append(f"{path} is not named as DCASE clips are, such as {NAME_EXAMPLES}")
+                continue
+            if name.anomalous and path.parent.name == "train":
+                faults.append(f"{path} is labelled anomalous, and training takes normal clips only")
+            counts[name.name] += 1
+            sections.setdefault((number, name.section), {})[path] = name
+        faults += [f"{machine} has {count} clips named {name}" for name, count in counts.items() if count > 1]
+
+    audio = open_clips([list(each) for each in sections.values()], channel, cores, features_for)
+    _refuse(faults + [each for each in audio.values() if isinstance(each, str)])
+    clips: list[dict[str, tuple[Clip, ...]]] = [{} for _ in parts]
+    for (number, section), names in sections.items():
+        machine = parts[number][0]
+        clips[number][section] = tuple(clip_of(name, machine, cast(Audio, audio[path])) for path, name in names.items())
+    return clips
 
 
 def _refuse(faults: Sequence[str]) -> None:
     if faults:
         raise InputError(f"The data cannot be used as it is. Repair, replace or remove these:{listed(faults)}")
-
-
-def _training_recordings(
-    machine: str, folder: Path, files: Sequence[Path], opener: Opener, faults: list[str]
-) -> list[Clip]:
-    train = _recordings(machine, files, opener, faults)
-    faults += [
-        f"{folder / 'train' / each.name} is labelled anomalous, and training takes normal clips only"
-        for each in train
-        if each.anomalous
-    ]
-    return train
-
-
-def _recordings(machine: str, files: Sequence[Path], opener: Opener, faults: list[str]) -> list[Clip]:
-    recordings = []
-    for path, audio in zip(files, opener(files), strict=True):
-        clip = parse_name(path.name)
-        if clip is None:
-            faults.append(f"{path} is not named as DCASE clips are, such as {NAME_EXAMPLES}")
-        elif isinstance(audio, InputError):
-            faults.append(str(audio))
-        else:
-            recordings.append(recording_of(clip, machine, audio))
-    counts = Counter(each.name for each in recordings)
-    faults += [f"{machine} has {count} clips named {name}" for name, count in counts.items() if count > 1]
-    return recordings
-
-
-def _units(machine: str, folder: Path, train: list[Clip], test: list[Clip], faults: list[str]) -> list[Unit]:
-    if not test:
-        faults.append(f"{folder} has no WAV files in test/ (an evaluation machine needs its train and its test zip)")
-    units = []
-    for section in sorted({each.section for each in test}):
-        own_train, own_test = (tuple(each for each in part if each.section == section) for part in (train, test))
-        if len(own_train) < MIN_TRAINING_CLIPS:
-            faults.append(
-                f"{folder / 'train'} has {len(own_train)} clips of section or id {section}, "
-                f"and a detector needs at least {MIN_TRAINING_CLIPS}"
-            )
-        units.append(Unit(machine, section, own_train, own_test))
-    return units

@@ -57,7 +57,9 @@ class Cache:
         except OSError as error:
             _warn_once(self.folder, error.strerror or "is the disk full?")
 
-    def fetch(self, kind: str, key: str, compute: Callable[[], State]) -> State:
+    def fetch(self, kind: str, key: str | Callable[[], str], compute: Callable[[], State]) -> State:
+        """A key that is costly, as that of clips is, may be a function: without a cache it is never called."""
+        key = key() if callable(key) else key
         state = self.get(kind, key)
         if state is None:
             state = compute()
@@ -93,6 +95,9 @@ class NoCache(Cache):
     @contextmanager
     def reserved(self, key: str) -> Iterator[None]:
         yield
+
+    def fetch(self, kind: str, key: str | Callable[[], str], compute: Callable[[], State]) -> State:
+        return compute()
 
     def get(self, kind: str, key: str) -> None:
         return None

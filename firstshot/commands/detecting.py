@@ -11,7 +11,7 @@ from firstshot.commands.shared import Assignments, ConfigFile, Device, Preset
 from firstshot.common.errors import UsageError
 
 ModelFolder = Annotated[Path, Option("--model", metavar="DIR", help="The model's folder.")]
-HeardChannel = Annotated[int | None, Option(min=0, help="Hear only this one, counted from 0. Default: the model's.")]
+OneChannel = Annotated[int | None, Option(min=0, help="Hear only this one, counted from 0. Default: the model's.")]
 OwnCode = Annotated[Path | None, Option("--config", metavar="FILE", help="For a model with your own code: as for fit.")]
 
 
@@ -31,8 +31,8 @@ def fit(
 ) -> None:
     """Learn a machine's normal sound from your own recordings, such as WAV, FLAC, MP3 or M4A files."""
     from firstshot.detector import fit
-    from firstshot.detector.judge import Judge
     from firstshot.detector.model_folder import require_free
+    from firstshot.monitor.judge import Judge
     from firstshot.monitor.text_lines import threshold_lines
 
     require_free(model)
@@ -50,11 +50,11 @@ def fit(
         device=device,
     )
     fitted.save(model)
-    windows = len(fitted.detector.profile_.names)
-    channels = fitted.detector.committee_.channels
-    heard = "" if channels == [0] else f", on channel{'s' * (len(channels) > 1)} {', '.join(map(str, channels))}"
-    print(f"Fitted {fitted.title} on {windows:,} windows of {fitted.window:.3g} s{heard}, into {model}")
-    print("\n".join(threshold_lines(Judge(fitted.detector, None, None, device))))
+    windows = len(fitted.profile_.names)
+    channels = fitted.fitted_.channels
+    used = "" if channels == [0] else f", on channel{'s' * (len(channels) > 1)} {', '.join(map(str, channels))}"
+    print(f"Fitted {fitted.title} on {windows:,} windows of {fitted.window:.3g} s{used}, into {model}")
+    print("\n".join(threshold_lines(Judge(fitted, None, None, device))))
 
 
 def detect(
@@ -71,24 +71,24 @@ def detect(
     false_alarm_rate: Annotated[
         float | None, Option(help="The share of normal windows to flag. Default: the model's.")
     ] = None,
-    channel: HeardChannel = None,
+    channel: OneChannel = None,
     config: OwnCode = None,
     device: Device = "auto",
 ) -> None:
     """Listen to new recordings or a live stream, and raise an alarm for a fault or for trouble with the recorder."""
-    from firstshot.detector import Model
-    from firstshot.detector.judge import Judge
-    from firstshot.detector.scan import RecordingScan
+    from firstshot.detector import Detector
     from firstshot.monitor.detection import Detection, Outputs
+    from firstshot.monitor.judge import Judge
     from firstshot.monitor.rule import require_alarm_rate
+    from firstshot.monitor.scan import RecordingScan
     from firstshot.monitor.scan_summary import ScanSummary
 
     source = _stream_among(recordings) or recordings
     require_alarm_rate(false_alarms_per_week)
     outputs = Outputs(csv, pictures, report, as_json, fail_on_alarm)
     outputs.require_places()
-    fitted = Model.load(model, config=config)
-    scan = RecordingScan(Judge(fitted.detector, false_alarm_rate, channel, device), source, skips_unreadable=True)
+    fitted = Detector.load(model, config=config)
+    scan = RecordingScan(Judge(fitted, false_alarm_rate, channel, device), source, skips_unreadable=True)
     detection = Detection(ScanSummary(fitted.title, scan, false_alarms_per_week), outputs)
     usual_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)  # a service is stopped as by Ctrl-C
     try:
@@ -114,24 +114,23 @@ def check(
     healthy: Annotated[list[Path], Option(metavar="DIR", help="Healthy recordings, new to the model. Repeatable.")],
     faulty: Annotated[list[Path], Option(metavar="DIR", help="Faulty recordings. Repeatable.")],
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
-    channel: HeardChannel = None,
+    channel: OneChannel = None,
     config: OwnCode = None,
     device: Device = "auto",
 ) -> None:
     """Judge a model on recordings whose state you know: its AUC, its hits and false alarms, and its worst mistakes."""
-    from firstshot.detector import Model
+    from firstshot.detector import Detector
     from firstshot.monitor import check
     from firstshot.monitor.json_lines import check_json
     from firstshot.monitor.text_lines import check_lines
 
-    fitted = Model.load(model, config=config)
+    fitted = Detector.load(model, config=config)
     result = check(fitted, healthy, faulty, channel=channel, device=device, skips_unreadable=True)
-    detector = fitted.detector
     if as_json:
-        print(check_json(result, detector.profile_.names))
+        print(check_json(result, fitted.profile_.names))
     else:
-        names_channels = channel is None and len(detector.committee_.channels) > 1
-        print("\n".join(check_lines(result, detector.false_alarm_rate, names_channels)))
+        names_channels = channel is None and len(fitted.fitted_.channels) > 1
+        print("\n".join(check_lines(result, fitted.false_alarm_rate, names_channels)))
     raise Exit(1 if result.unreadable else 0)
 
 

@@ -127,3 +127,12 @@ def _split(assignment: object) -> tuple[str, str]:
         raise UsageError(f"'{assignment}' must have the form system.setting=value, such as ae.epochs=20.")
     target, _, value = assignment.partition("=")
     return target.strip(), value.strip()
+
+
+def shared_fits(config: Config, names: Iterable[str]) -> list[dict[str, Recipe]]:
+    """The recipes among `names`, with those that one fit serves together."""
+    by_work: dict[str, dict[str, Recipe]] = {}
+    for name in names:
+        if recipe := config.recipes.get(name):
+            by_work.setdefault(recipe.work, {})[name] = recipe
+    return list(by_work.values())

@@ -10,20 +10,20 @@ from typing import Any
 from firstshot.common.backends.backend import Backend
 from firstshot.common.backends.fusion import Ensemble
 from firstshot.common.errors import UsageError, require_known
-from firstshot.common.method import Method, Settings
+from firstshot.common.method import Method
 from firstshot.config.catalogue import Config, checked_weights
+from firstshot.config.features import FeatureFunction
+from firstshot.config.own_code import OwnCode
 from firstshot.config.own_recipes import (
+    FUNCTION,
+    STORED,
     FunctionRecipe,
     MethodRecipe,
-    PluginRecipe,
     StoredRecipe,
     as_method,
     load_method,
 )
 from firstshot.config.recipe import DEFAULT_BACKEND, Recipe, backend_name, backend_named, recipes_of
-from firstshot.own.code import OwnCode
-from firstshot.own.function import FUNCTION, FeatureFunction, FunctionSettings
-from firstshot.own.stored import STORED
 
 logger = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ def add_plugins(config: Config, preset: str) -> None:
             method = as_method(entry.load(), entry.value)
             for name in dict.fromkeys([method.name, *method.systems]):
                 config.require_new(name, "a system")
-            config.recipes |= recipes_of(method, preset, PluginRecipe)
+            config.recipes |= recipes_of(method, preset)
         except Exception:
             logger.exception(
                 "The installed system %s (%s) is left out. Repair or uninstall it.", entry.name, entry.value
@@ -85,17 +85,10 @@ def features_recipe(config: Config, source: str | FeatureFunction, chosen: objec
     return _stored_recipe(folder / Path(source).expanduser(), f"{backend_name(backend)} on stored embeddings", backend)
 
 
-def function_recipe(source: OwnCode | FeatureFunction, backend: Backend) -> FunctionRecipe:
-    title = source if isinstance(source, OwnCode) else "a feature function"
-    return FunctionRecipe(
-        family=FUNCTION.name,
-        method=FUNCTION,
-        settings=FunctionSettings(),
-        output=FUNCTION.name,
-        summary=f"{backend_name(backend)} on {title}",
-        backend=backend,
-        source=source,
-    )
+def function_recipe(source: OwnCode | FeatureFunction, backend: Backend) -> Recipe:
+    given = {"source": source} if isinstance(source, OwnCode) else {"function": source}
+    (recipe,) = recipes_of(FUNCTION, "", FunctionRecipe, backend=backend, **given).values()
+    return replace(recipe, summary=f"{backend_name(backend)} on {recipe.source or 'a feature function'}")
 
 
 def add_ensemble(config: Config, name: str, members: Any) -> None:
@@ -127,13 +120,6 @@ def _method_recipes(name: str, source: OwnCode, preset: str) -> dict[str, Recipe
     return {name: first} | {f"{name}_{recipe.output}": recipe for recipe in others}
 
 
-def _stored_recipe(folder: Path, summary: str, backend: Backend | None) -> StoredRecipe:
-    return StoredRecipe(
-        family=STORED.name,
-        method=STORED,
-        settings=Settings(),
-        output=STORED.name,
-        summary=summary,
-        backend=backend,
-        folder=folder,
-    )
+def _stored_recipe(folder: Path, summary: str, backend: Backend | None) -> Recipe:
+    (recipe,) = recipes_of(STORED, "", StoredRecipe, backend=backend, folder=folder).values()
+    return replace(recipe, summary=summary)

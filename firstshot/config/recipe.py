@@ -4,54 +4,77 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field, TypeAdapter, ValidationError
 
 from firstshot.common.audio.clip import Clip
 from firstshot.common.backends.backend import Backend
-from firstshot.common.backends.by_name import BACKENDS
-from firstshot.common.dcase.dataset import Dataset, Unit
+from firstshot.common.backends.density_knn import DensityKnn
+from firstshot.common.backends.gaussian import Gaussian
+from firstshot.common.backends.knn import Knn
+from firstshot.common.backends.whitened_knn import WhitenedKnn
+from firstshot.common.dcase.dataset import Unit
+from firstshot.common.dcase.editions import Edition
 from firstshot.common.errors import CAN_INSTALL, MissingLibraryError, UsageError, require_known
 from firstshot.common.method import Method, Settings
-from firstshot.common.storage.cache import digest
-from firstshot.common.storage.code_identity import CodeIdentity, identify_code
+from firstshot.common.storage.cache import Cache, digest
+from firstshot.common.storage.code_identity import CodeIdentity, identify_code, is_ours
 from firstshot.common.storage.yaml_files import describe
 from firstshot.common.system import Context, System
-from firstshot.own.with_backend import WithBackend
+from firstshot.config.features import WithBackend
+from firstshot.config.own_code import PACKAGE, OwnCode, identify_package
 
 CHANNEL, BACKEND = "channel", "backend"
+BACKENDS: dict[str, type[Backend]] = {
+    "knn": Knn,
+    "density_knn": DensityKnn,
+    "whitened_knn": WhitenedKnn,
+    "gaussian": Gaussian,
+}
 DEFAULT_BACKEND = "density_knn"
 _CHANNEL = TypeAdapter(Annotated[int, Field(ge=0)])
 
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    hears_audio: ClassVar[bool] = True
+    reads_audio: ClassVar[bool] = True
     counts_parameters: ClassVar[bool] = True
-    is_own: ClassVar[bool] = False  # whether its code or its values are the user's
-    must_run: ClassVar[bool] = False  # whether only a fault in those can stop it, which then fails any run
+    must_run: ClassVar[bool] = False  # whether only a fault in the user's files can stop it, which then fails any run
 
     family: str  # the name of its settings, which the systems from one training share
     method: Method
     settings: Settings
     output: str  # which of the method's systems it is
     summary: str
-    channel: int | None = None  # in place of the one that the run or the detector hears
+    channel: int | None = None  # in place of the one that the run or the detector uses
     backend: Backend | None = None  # in place of the method's own
     swept: Mapping[str, str] = field(default_factory=dict)
+    source: OwnCode | None = None  # the user's file that holds its code
+    inputs: str = ""  # a key of what it reads besides the clips
+
+    @property
+    def is_own(self) -> bool:
+        """Whether its code or its values are the user's, or an installed package's."""
+        return bool(self.source) or not self.method.module.startswith(("firstshot.systems.", "firstshot.detector."))
 
     def system(self, context: Context) -> System:
-        own = self._own_system(context)
+        try:
+            own = self.method.system(self.settings, context)
+        except ModuleNotFoundError:
+            if self.is_own:
+                raise
+            raise MissingLibraryError from None
         return own if self.backend is None else WithBackend(own, self.output, self.backend)
 
     def running(self) -> AbstractContextManager[None]:
         """Around every call of the system."""
-        return nullcontext()
+        return self.source.running() if self.source else nullcontext()
 
-    def bound_to(self, units: Sequence[Unit], dataset: Dataset) -> Self:
+    def bound_to(self, units: Sequence[Unit], edition: Edition, cache: Cache) -> Self:
         """With whatever it must read for these units."""
-        return self
+        return replace(self, inputs=self.source.inputs_key(cache)) if self.source else self
 
     def models(self, fitted: Sequence[Clip]) -> dict[str, str]:
         """The revision of each pretrained model. Raises `InputError` if it cannot train here."""
@@ -63,13 +86,13 @@ class Recipe:
         if self.is_own:
             return
         can_be_brought_up_to_date = os.environ.get(CAN_INSTALL) and "torch" in self.code.libraries
-        if self.code.missing or can_be_brought_up_to_date:
+        if self.code.lacks_libraries or can_be_brought_up_to_date:
             raise MissingLibraryError
 
     @property
     def title(self) -> str:
         """For messages about its code."""
-        return self.family
+        return f"{self.source.path}:{self.source.attribute}" if self.source else self.family
 
     @property
     def caveats(self) -> list[str]:
@@ -89,9 +112,17 @@ class Recipe:
         """The names that its system gives scores under."""
         return list(self.method.systems) if self.backend is None else [self.output]
 
-    @property
+    @cached_property
     def code(self) -> CodeIdentity:
-        return identify_code(self.method.module)
+        module = self.method.module
+        parts = [identify_code(module if is_ours(module) else System.__module__)]
+        if self.source:
+            parts.append(self.source.identity)
+        if not is_ours(module) and not module.startswith(PACKAGE):
+            with self.running():
+                parts.append(identify_package(module.partition(".")[0]))
+        libraries = {name: version for each in parts for name, version in each.libraries.items()}
+        return CodeIdentity(digest([each.key for each in parts], self.inputs), libraries, parts[0].lacks_libraries)
 
     @property
     def network_identity(self) -> list[Any]:
@@ -102,20 +133,19 @@ class Recipe:
     @property
     def detector_identity(self) -> list[Any]:
         """What the second stage depends on besides."""
-        if self.backend is None:
-            return [self._values]
-        code = [identify_code(kind.__module__).key for kind in (WithBackend, type(self.backend))]
-        return [self._values, self.output, code, self.backend.model_dump()]
+        backend = self.backend and [self.output, backend_name(self.backend), self.backend.model_dump()]
+        return [self._values, backend]
 
     @property
     def work(self) -> str:
         """Equal for the systems that one fit serves."""
-        backend = self.backend and [self.output, type(self.backend).__name__, self.backend.model_dump()]
-        return digest(self.method.name, self._origin, self._values, backend, self.channel)
+        return digest(self.method.name, self.method.module, repr(self.source), self.detector_identity, self.channel)
 
     def described(self) -> dict[str, Any]:
         """Its settings, for a run's record."""
         values = self._values
+        if self.source:  # so that results from before and after an edit do not pass for those of one system
+            values["code"] = f"{self.source} ({self.source.identity.key[:8]})"
         if self.backend:
             values["backend"] = {"name": backend_name(self.backend), **self.backend.model_dump()}
         return values
@@ -169,14 +199,6 @@ class Recipe:
     def _part_with(self, key: str) -> Settings | Backend:
         """With another back end, the features' settings stay those of their own system."""
         return self.backend or self.settings
-
-    def _own_system(self, context: Context) -> System:
-        return self.method.system(self.settings, context)
-
-    @property
-    def _origin(self) -> str:
-        """Tells a user's methods of one name apart."""
-        return self.method.module
 
 
 def backend_name(backend: Backend) -> str:

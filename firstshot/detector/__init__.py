@@ -1,7 +1,8 @@
-"""A `Detector` for any clips, and `fit` and `Model`, which cut long recordings into windows for it."""
+"""A `Detector` for any clips, and `fit`, which cuts long recordings into windows for one."""
 
 from firstshot.detector.detector import Detector
-from firstshot.detector.finding import Finding, Status
-from firstshot.detector.model import Model, fit
+from firstshot.detector.recordings import fit
 
-__all__ = ["Detector", "Finding", "Model", "Status", "fit"]
+Model = Detector  # the manual's name for one that `fit` has made
+
+__all__ = ["Detector", "Model", "fit"]

@@ -1,38 +1,37 @@
-"""`Detector`: features and a back end, fitted on normal clips and calibrated on clips that it has not heard."""
+"""`Detector`: features and a back end, fitted on normal clips and calibrated on clips that it was not fitted on."""
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NoReturn, Self
+from itertools import compress
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 
-from firstshot.common.audio.clip import MIN_TRAINING_CLIPS, Clip
+from firstshot.common.audio.reading import Audio
 from firstshot.common.backends.calibration import Calibration, rate_notice
-from firstshot.common.backends.fusion import Scored
-from firstshot.common.errors import InputError
+from firstshot.common.backends.fusion import Ensemble, Scored, fuse, strongest
+from firstshot.common.errors import InputError, UsageError
+from firstshot.common.explanation import Explanation
 from firstshot.common.nets.hardware import usable_cores
-from firstshot.common.state import State
+from firstshot.common.screening.training_set import TrainingSet
 from firstshot.common.storage.cache import Cache, NoCache
 from firstshot.common.storage.files import as_path
-from firstshot.common.system import Context, System
-from firstshot.config import Config
-from firstshot.config.recipe import Recipe
-from firstshot.detector.channels import channels_to_fit
-from firstshot.detector.committee import Committee
-from firstshot.detector.fitting import fit_members, require_fittable, shared_fits
-from firstshot.detector.inputs import audio_to_score, open_given, training_recordings
-from firstshot.detector.member import Member
+from firstshot.common.system import Context
+from firstshot.config.catalogue import Config, shared_fits
+from firstshot.config.features import FeatureFunction
+from firstshot.detector.fitting import SharedNetwork, channels_to_fit, fit_channel, require_fittable
+from firstshot.detector.inputs import audio_to_score, training_clips
+from firstshot.detector.member import Member, spread_over
 from firstshot.detector.model_folder import Fitted, OwnParts, load_fitted, save_fitted
 from firstshot.detector.parameters import Parameters
-from firstshot.detector.profile import Profile
-from firstshot.detector.training_set import screened_for_fit
-from firstshot.own.function import FeatureFunction
+from firstshot.detector.profile import Profile, profile_features
+
+if TYPE_CHECKING:
+    from firstshot.monitor.finding import Finding
 
 logger = logging.getLogger(__name__)
-
-MAX_TRAINING_CLIPS = 20_000
 
 
 class Detector(Parameters):
@@ -47,86 +46,100 @@ class Detector(Parameters):
     array([1])
     """
 
-    # These exist once it is fitted or loaded.
-    committee_: Committee
-    profile_: Profile
-    kept_: np.ndarray  # a mask of the training clips, without those that the screening left out
+    fitted_: Fitted  # exists once it is fitted or loaded
+    notices_: Sequence[str] = ()  # what the fit has found besides the screening's notices
+    _told: set[str]
+    _array_rate: int | None = None  # of the arrays that it was fitted on, for scikit-learn, which passes no rate on
 
     def fit(
         self,
         clips: Any,
+        y: Any = None,
         sample_rate: int | None = None,
         *,
         groups: Any = None,
         domains: Any = None,
         conditions: Any = None,
+        network: SharedNetwork | None = None,
     ) -> Self:
         """Learn a machine's normal sound from arrays, files or folders. Each array or file is one clip.
 
-        Clips with one entry in `groups` never calibrate each other. `domains` are "source" or "target", and
-        `conditions` are what classifiers learn to tell apart.
+        `y` marks anomalies with 1, which are then left out; a single number in its place is the rate. Clips with one
+        entry in `groups` never calibrate each other. `domains` are "source" or "target", and `conditions` are what
+        classifiers learn to tell apart. With a run's `network` it makes no profile of the audio, and logs nothing.
         """
+        if y is not None and np.ndim(y) == 0:
+            y, sample_rate = None, y
         system, config = self._resolved()
-        names = config.with_members([system])
+        names = config.names if network else config.with_members([system])  # a run wants every output of its network
         fits = shared_fits(config, names)
-        for recipes in fits:
+        pinned = [next(iter(recipes.values())).channel for recipes in fits]
+        for recipes in () if network else fits:
             require_fittable(*next(iter(recipes.items())))
-        recordings = training_recordings(open_given(clips, sample_rate), groups, domains, conditions)
-        if not MIN_TRAINING_CLIPS <= len(recordings) <= MAX_TRAINING_CLIPS:
-            raise InputError(
-                f"A detector takes {MIN_TRAINING_CLIPS} to {MAX_TRAINING_CLIPS:,} clips, not {len(recordings):,}. "
-                "`firstshot.detector.fit` cuts long recordings into clips."
+        given, is_normal = training_clips(clips, sample_rate, y, groups, domains, conditions)
+        channels = channels_to_fit([each.audio for each in given], self.channel, pinned)
+        context = network.context if network else Context(int(self.seed), NoCache(), usable_cores(), self.device)
+
+        members, sets = [], {}
+        for channel in dict.fromkeys([*channels, *(each for each in pinned if each is not None)]):
+            own = [
+                each
+                for each, pin in zip(fits, pinned, strict=True)
+                if pin == channel or (pin is None and channel in channels)
+            ]
+            found, sets[channel] = fit_channel(
+                own,
+                [each.on_channel(channel) for each in given],
+                context,
+                keep_outliers=self.keep_outliers,
+                network=network,
+                cache=Cache() if self.cache else None,
+                further_features=[] if network or channel not in channels else profile_features(given, channels),
             )
-        fixed = [next(iter(recipes.values())).channel for recipes in fits]
-        channels = channels_to_fit([each.audio for each in recordings], self.channel, fixed)
-        heard = sorted({*channels, *(each for each in fixed if each is not None)})
-        training = screened_for_fit(recordings, heard, self.keep_outliers)
-        context = replace(self.new_context(), cache=Cache() if self.cache else NoCache())
-        jobs = [
-            (recipes, channel)
-            for recipes, own in zip(fits, fixed, strict=True)
-            for channel in (channels if own is None else [own])
-        ]
-        members, training = fit_members(jobs, training, context)
+            members += found
+
+        kept = np.any([each.kept for each in sets.values()], axis=0)
+        members = [each.among(sets[each.channel].kept[kept]) for each in members]
+        profile = None if network else Profile.of({each: sets[each] for each in channels}, kept, context)
         ensembles = {name: ensemble for name, ensemble in config.ensembles.items() if name in names}
-        self.profile_ = Profile.of(training.recordings, channels, context.threads)
-        self.committee_, self.kept_ = Committee(system, ensembles, members, channels), training.kept
-        if notice := rate_notice(self.false_alarm_rate, int(np.isfinite(self.calibration_scores_).sum())):
-            logger.warning("%s", notice)
+        is_normal[is_normal] = kept
+        self.fitted_ = Fitted(system, ensembles, members, channels, is_normal, self._fixed_by_fit(), profile)
+        self._array_rate, self._told = sample_rate, set()
+        self.notices_ = [notice for each in members for notice in each.notices(list(compress(given, kept)))]
+        if not network:
+            self._log_notices(sets)
         return self
-
-    @classmethod
-    def on_network(
-        cls, recipe: Recipe, system: System, network: State, recordings: Sequence[Clip], context: Context, key: str
-    ) -> Self:
-        """The second stage alone, cached under `key`: a run screens its clips and trains a shared network first."""
-        recipes = {output: replace(recipe, output=output) for output in recipe.outputs}
-
-        def fit() -> State:
-            return Member.fit(recipes, network, recordings, context, system).to_state()
-
-        member = Member.from_state(recipes, network, context.cache.fetch("detectors", key, fit))
-        member.system = system
-        detector = cls(recipe.output, config=Config(recipes), seed=context.seed, device=context.device)
-        detector.committee_ = Committee(recipe.output, {}, [member], [member.channel])
-        detector.kept_ = np.ones(len(recordings), dtype=bool)
-        return detector
 
     def decision_function(self, clips: Any, sample_rate: int | None = None) -> np.ndarray:
         """One score for each clip, which does not depend on the other clips."""
-        audio = audio_to_score(clips, sample_rate, self.committee_.highest_channel)
-        return self.committee_.assess(audio, self.new_context()).scored.test
+        return self.assess(self._opened(clips, sample_rate))[0].test
 
     def predict(self, clips: Any, sample_rate: int | None = None) -> np.ndarray:
         """1 for each clip that scores above `threshold_`, and 0 for the others."""
         return (self.decision_function(clips, sample_rate) > self.threshold_).astype(int)
 
     def transform(self, clips: Any, sample_rate: int | None = None) -> np.ndarray:
-        """The features that the back end sees: (clips, values) or (clips, bands, values)."""
-        audio = audio_to_score(clips, sample_rate, self.committee_.highest_channel)
+        """The features that the back end sees: (clips, values) or (clips, bands, values). Channels are joined."""
+        system, audio = self.fitted_.system, self._opened(clips, sample_rate)
+        if system in self.fitted_.ensembles:
+            raise InputError(f"{system} is an ensemble, which has no features. Use one of its members.")
         if not audio:
             raise InputError("No clips were given. Give an array, a path, or a list of either.")
-        return self.committee_.embed(audio, self.new_context())
+        context = self.new_context()
+        features = [
+            member.embed(member.recipes[system].output, [each.on_channel(member.channel) for each in audio], context)
+            for member in self.fitted_.members
+        ]
+        return np.concatenate(features, axis=1)
+
+    def detect(
+        self, recordings: Any, false_alarm_rate: float | None = None, channel: int | None = None, device: str = "auto"
+    ) -> Iterator["Finding"]:
+        """Check all files now, and yield a finding for each window as it is scored. An open binary file is a stream."""
+        from firstshot.monitor.judge import Judge
+        from firstshot.monitor.scan import RecordingScan
+
+        return iter(RecordingScan(Judge(self, false_alarm_rate, channel, device), recordings))
 
     @property
     def threshold_(self) -> float:
@@ -134,27 +147,75 @@ class Detector(Parameters):
 
     @property
     def calibration_scores_(self) -> np.ndarray:
-        """For each training clip, its score from a model that has not heard it, or NaN if there is none."""
-        scores = np.full(len(self.kept_), np.nan)
-        scores[self.kept_] = self._training_scores().calibration
-        return scores
+        """For each training clip, its score from a model that was not fitted on it, or NaN if there is none."""
+        return spread_over(self.assess([])[0].calibration, self.kept_)
 
-    def calibration(self, false_alarm_rate: float | None = None, channel: int | None = None) -> Calibration:
+    @property
+    def kept_(self) -> np.ndarray:
+        """A mask of the training clips, without those that were left out on every channel."""
+        return self.fitted_.kept
+
+    @property
+    def profile_(self) -> Profile:
+        if self.fitted_.profile is None:
+            raise InputError("A run's detector keeps no profile of its audio. Fit one with `Detector.fit`.")
+        return self.fitted_.profile
+
+    @property
+    def window(self) -> float:
+        """The seconds that `detect` cuts recordings into."""
+        return self.profile_.window
+
+    @property
+    def title(self) -> str:
+        caveats = sorted({caveat for member in self.fitted_.members for caveat in member.recipe.caveats})
+        return f"{self.fitted_.system} ({'; '.join(caveats)})" if caveats else self.fitted_.system
+
+    def calibration(self, false_alarm_rate: float | None = None, channels: Sequence[int] | None = None) -> Calibration:
         """Where the scores of new normal clips lie, with the threshold for that rate or the detector's own."""
         rate = self.false_alarm_rate if false_alarm_rate is None else false_alarm_rate
-        return self._training_scores(channel).calibrate(rate)
+        return self.assess([], channels)[0].calibrate(rate)
+
+    def assess(
+        self, audio: Sequence[Audio], channels: Sequence[int] | None = None, context: Context | None = None
+    ) -> tuple[Scored, list[int]]:
+        """The clips' scores with what calibrates them, and for each clip the channel that scored highest.
+
+        `channels` are some of the fitted ones, or for a detector of one channel, any.
+        """
+        fitted, context = self.fitted_, context or self.new_context()
+        channels = channels or fitted.channels
+        by_channel = [self.system_scores(audio, channel, context)[fitted.system] for channel in channels]
+        if fitted.threshold_rule == 1:
+            by_channel = [each._replace(leave_one_out=None, long_tailed=False) for each in by_channel]
+        if len(channels) == 1:
+            return by_channel[0], [channels[0]] * len(audio)
+        joined, winners = strongest(by_channel)
+        return joined, [channels[index] for index in winners.tolist()]
+
+    def system_scores(self, audio: Sequence[Audio], channel: int, context: Context) -> dict[str, Scored]:
+        """On one channel, for its system, for the members of that, and for the other outputs of their trainings."""
+        scores: dict[str, Scored] = {}
+        for member, own in self._members_on(channel):
+            scores |= member.scored([each.on_channel(own) for each in audio], context)
+        return with_ensembles(scores, self.fitted_.ensembles)
+
+    def explain(self, audio: Sequence[Audio], context: Context) -> list[Explanation | None]:
+        """Each clip on its own channel, by the first member that can."""
+        explanations: dict[int, Explanation] = {}
+        for channel in {each.channel for each in audio}:
+            rows = [row for row, each in enumerate(audio) if each.channel == channel]
+            for member, own in self._members_on(channel):
+                if found := member.explain([audio[row].on_channel(own) for row in rows], context):
+                    explanations |= zip(rows, found, strict=True)
+                    break
+        return [explanations.get(row) for row in range(len(audio))]
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write arrays and JSON, with no pickle and no audio. An earlier model stays whole until the new one is."""
         self._check_types()
-        parameters = {
-            "preset": self.preset,
-            "keep_outliers": bool(self.keep_outliers),
-            "false_alarm_rate": float(self.false_alarm_rate),
-            "seed": int(self.seed),
-            "channel": None if self.channel is None else int(self.channel),
-        }
-        save_fitted(Fitted(self.committee_, self.profile_, self.kept_), parameters, folder)
+        parameters = {**self.fitted_.parameters, "false_alarm_rate": float(self.false_alarm_rate)}
+        save_fitted(replace(self.fitted_, parameters=parameters), self.profile_, folder)
 
     @classmethod
     def load(
@@ -164,27 +225,69 @@ class Detector(Parameters):
         config: str | os.PathLike[str] | None = None,
     ) -> Self:
         """A model never names code to run, so hand in again the function or the config file that it was fitted with."""
-        file = None if config is None else as_path(config, "a config file")
-        fitted, parameters = load_fitted(folder, OwnParts(features, file))
-        committee = fitted.committee
-        recipes = {name: recipe for member in committee.members for name, recipe in member.recipes.items()}
-        detector = cls(committee.system, config=Config(recipes, dict(committee.ensembles)), **parameters)
-        detector.committee_, detector.profile_, detector.kept_ = fitted
+        fitted = load_fitted(folder, OwnParts(features, None if config is None else as_path(config, "a config file")))
+        recipes = {name: recipe for member in fitted.members for name, recipe in member.recipes.items()}
+        detector = cls(fitted.system, config=Config(recipes, dict(fitted.ensembles)), **fitted.parameters)
+        detector.fitted_, detector._told = fitted, set()
         return detector
-
-    def __getattr__(self, name: str) -> NoReturn:
-        if name in ("committee_", "profile_", "kept_", "threshold_", "calibration_scores_"):
-            raise NotFittedError("The detector has not been fitted. Call `fit` or `load` first.")
-        raise AttributeError(f"A Detector has no attribute '{name}'")
 
     def new_context(self) -> Context:
         """For one call: it remembers features until it is dropped, and writes no file."""
         self._check_types()
-        return Context(int(self.seed), NoCache(), usable_cores(), self.device, memo={})
+        return Context(self.fitted_.parameters["seed"], NoCache(), usable_cores(), self.device)
 
-    def _training_scores(self, channel: int | None = None) -> Scored:
-        return self.committee_.assess([], self.new_context(), channel).scored
+    def __sklearn_is_fitted__(self) -> bool:
+        return "fitted_" in vars(self)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name in ("fitted_", "profile_", "kept_", "threshold_", "calibration_scores_", "window", "title"):
+            raise NotFittedError("The detector has not been fitted. Call `fit` or `load` first.")
+        raise AttributeError(f"A Detector has no attribute '{name}'")
+
+    def _members_on(self, channel: int) -> list[tuple[Member, int]]:
+        """Each with the channel that it scores. In an ensemble, a member whose recipe names one keeps it."""
+        fitted = self.fitted_
+        if len(fitted.channels) > 1 and channel not in fitted.channels:
+            raise UsageError(f"The model has the channels {', '.join(map(str, fitted.channels))}, and not {channel}.")
+        own = channel if channel in fitted.channels else fitted.channels[0]
+        members = [each for each in fitted.members if each.channel == own or each.recipe.channel is not None]
+        return [
+            (each, each.channel if fitted.ensembles and each.recipe.channel is not None else channel)
+            for each in members
+        ]
+
+    def _log_notices(self, sets: Mapping[int, TrainingSet]) -> None:
+        channels: dict[str, list[int]] = {}
+        for channel, training in sets.items():
+            for notice in training.notices():
+                channels.setdefault(notice, []).append(channel)
+        notices = [
+            notice if len(own) == len(sets) else f"Channel {', '.join(map(str, own))}: {notice}"
+            for notice, own in channels.items()
+        ]
+        too_few = rate_notice(self.false_alarm_rate, int(np.isfinite(self.calibration_scores_).sum()))
+        for notice in filter(None, dict.fromkeys([*notices, *self.notices_, too_few])):
+            logger.warning("%s", notice)
+
+    def _opened(self, clips: Any, sample_rate: int | None) -> list[Audio]:
+        """Each way in which the clips differ from the training audio is told once."""
+        highest_channel = max(member.channel for member in self.fitted_.members)
+        audio = audio_to_score(clips, sample_rate or self._array_rate, highest_channel, self.fitted_.profile)
+        if profile := self.fitted_.profile:
+            for difference, notice in profile.differences(audio, self.fitted_.channels).items():
+                if difference not in self._told:
+                    self._told.add(difference)
+                    logger.warning("%s", notice)
+        return audio
 
 
 class NotFittedError(InputError, AttributeError):
     """Also an AttributeError, so that `hasattr(detector, "threshold_")` tells whether it is fitted."""
+
+
+def with_ensembles(known: Mapping[str, Scored], ensembles: Mapping[str, Ensemble]) -> dict[str, Scored]:
+    """The systems' scores, and those of the ensembles. A run, which scores members in separate jobs, ends here too."""
+    scores = dict(known)
+    for name, ensemble in ensembles.items():
+        scores[name] = fuse([scores[member] for member in ensemble.weights], list(ensemble.weights.values()))
+    return scores

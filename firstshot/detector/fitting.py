@@ -1,34 +1,50 @@
-"""Both stages of every member of a detector, on one machine's screened clips."""
+"""From one machine's normal clips to a detector's members: channels, screening, and both stages of each."""
 
+import logging
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from firstshot.common.audio.clip import Clip
+from firstshot.common.audio.clip import MIN_TRAINING_CLIPS, Clip, groups_of, target_mask
+from firstshot.common.audio.features import Feature
+from firstshot.common.audio.reading import Audio
+from firstshot.common.backends.calibration import MAX_OUTLIER_SHARE, outliers
 from firstshot.common.errors import InputError
 from firstshot.common.method import Settings
 from firstshot.common.nets.hardware import usable_gpus
 from firstshot.common.progress_bars import progress_bar
-from firstshot.common.storage.cache import NoCache, digest
-from firstshot.common.storage.code_identity import code_digest
-from firstshot.common.system import Context
-from firstshot.config import Config
-from firstshot.config.recipe import Recipe
+from firstshot.common.screening.training_set import TrainingSet, screen, screening_features, usual_rate
+from firstshot.common.state import State
+from firstshot.common.storage.cache import Cache, digest
+from firstshot.common.system import Context, System
+from firstshot.config.recipe import Recipe, recipes_of
 from firstshot.detector.member import Member, trained_network, training_data
-from firstshot.detector.training_set import TrainingSet
 from firstshot.systems.multiview.settings import MULTIVIEW
 
+logger = logging.getLogger(__name__)
+
 TRAINING_SHARE = 0.8  # of a network's progress bar
+# The score is on multiview's scale. benchmarks/screening.py shows how many real faults and healthy clips pass both.
+FAULT_DEVIATIONS, FAULT_SCORE = 5, 2
+MIN_ISOLATION = 2  # in median distances between neighbours; a judgement
+# The most clips of one group that are taken for a fault. Healthy phases of a real washer and compressor had 2 to 8%.
+MAX_FAULT_CLIPS, MAX_FAULT_SHARE = 8, 0.01
+SAMPLED_CLIPS = 24
+DEAD_BELOW_DB = 60  # under the loudest channel: an input with nothing plugged in
+SAME_ABOVE = 0.9999  # a correlation that only a copy of a channel reaches, at any gain
+
+Recipes = Mapping[str, Recipe]  # the named systems that one fit serves
 
 
-def shared_fits(config: Config, names: Sequence[str]) -> list[dict[str, Recipe]]:
-    """The recipes among `names`, with those that one fit serves together."""
-    by_work: dict[str, dict[str, Recipe]] = {}
-    for name in names:
-        if recipe := config.recipes.get(name):
-            by_work.setdefault(recipe.work, {})[name] = recipe
-    return list(by_work.values())
+class SharedNetwork(NamedTuple):
+    """A first stage that a run has trained, for the detectors of several units."""
+
+    state: State
+    system: System  # which builds the network once
+    context: Context  # with the run's cache, cores and progress
 
 
 def device_for(settings: Settings, wanted: str, has_gpu: bool | None = None) -> str:
@@ -41,54 +57,151 @@ def device_for(settings: Settings, wanted: str, has_gpu: bool | None = None) -> 
 
 
 def network_key(recipe: Recipe, models: Mapping[str, str], seed: int, device: str, clips: object) -> str:
-    return digest(recipe.network_identity, code_digest(Member.__module__), models, seed, device, clips)
+    return digest(recipe.network_identity, models, seed, device, clips)
 
 
 def require_fittable(name: str, recipe: Recipe) -> None:
     """On clips alone, without the rest of a data set."""
     recipe.require_libraries()
-    if not recipe.hears_audio:
+    if not recipe.reads_audio:
         raise InputError(f"{name} reads stored values and hears no audio, so only `firstshot run` can use it.")
     if recipe.settings.wants_labels:
         raise InputError(f"{name} needs labelled anomalies of other machines. Choose another system.")
 
 
-def fit_members(
-    jobs: Sequence[tuple[Mapping[str, Recipe], int]], training: TrainingSet, context: Context
+def fit_channel(
+    fits: Sequence[Recipes],
+    clips: Sequence[Clip],
+    context: Context,
+    *,
+    keep_outliers: bool,
+    network: SharedNetwork | None,
+    cache: Cache | None,
+    further_features: Sequence[Feature],
 ) -> tuple[list[Member], TrainingSet]:
-    """One for each set of recipes and channel. multiview goes first, since it may find clips that none should fit."""
-    early = {
-        number: fit_member(recipes, training.recordings, channel, context)
-        for number, (recipes, channel) in enumerate(jobs)
-        if all(each.method is MULTIVIEW and each.backend is None for each in recipes.values())
-    }
-    if early:
-        heard = training.after_hearing(np.fmax.reduce([each.calibration[MULTIVIEW.name] for each in early.values()]))
-        if heard.kept.sum() < training.kept.sum():
-            early = {}
-        training = heard
-    training.log_notices()
-    members = [
-        early.get(number) or fit_member(recipes, training.recordings, channel, context)
-        for number, (recipes, channel) in enumerate(jobs)
-    ]
-    return members, training
+    """A member for each of the `fits`. `cache` is for their trainings."""
+    audio = [each.audio for each in clips]
+    rate, judge = usual_rate(audio), None if keep_outliers else _outlier_judge(fits)
+    own = [feature for recipes in (*fits, judge) if recipes for feature in _first(recipes).settings.features(rate)]
+    context.prefetch(list(dict.fromkeys([*screening_features(rate), *own, *further_features])), audio)
+    training = screen(clips, context)
+    if network is None:
+        _require_enough(training)
+
+    fitted = {}
+    if judge and training.has_enough:
+        member = Member(judge, audio[0].channel, State())
+        member.fit(training.clips, context, unseen=np.ones(len(training.clips), dtype=bool))
+        if (faults := _likely_faults(member, training, context)).any():
+            training = training.without(faults)
+        else:
+            fitted[id(judge)] = member
+    return [
+        fitted.get(id(each)) or _fit_member(each, training.clips, context, network, cache) for each in fits
+    ], training
 
 
-def fit_member(recipes: Mapping[str, Recipe], recordings: Sequence[Clip], channel: int, context: Context) -> Member:
-    recordings = [replace(each, audio=each.audio.on_channel(channel)) for each in recordings]
-    recipe = next(iter(recipes.values()))
-    data = training_data([recordings], context.seed)
-    models = recipe.models(data.fitted)
-    device = device_for(recipe.settings, context.device)
-    context = replace(context, device=device, threads=1 if recipe.method.one_core else context.threads)
-    if not isinstance(context.cache, NoCache):
-        key = network_key(recipe, models, context.seed, device, [each.identity for each in recordings])
-        context = replace(context, checkpoint_key=key)
-    training_share = TRAINING_SHARE if recipe.settings.can_use_gpu else 0
+def _first(recipes: Recipes) -> Recipe:
+    return next(iter(recipes.values()))
+
+
+def _outlier_judge(fits: Sequence[Recipes]) -> Recipes:
+    """multiview looks for faults among any system's training clips, since it scores each of them as a new clip."""
+    own = (each for each in fits if _first(each).method is MULTIVIEW and _first(each).backend is None)
+    return next(own, None) or recipes_of(MULTIVIEW, "fast")
+
+
+def _likely_faults(judge: Member, training: TrainingSet, context: Context) -> np.ndarray:
+    """The outliers to set aside. Many are a way of running, and the target domain is rare by design."""
+    clips = training.clips
+    faults = _far_clips(judge, clips)
+    # A few faults that sound alike vouch for each other. They show once all clips with few likes are left out together.
+    isolation = np.where(training.rare[training.kept], 1, judge.detector.arrays["isolation"])
+    is_sparse = isolation > max(MIN_ISOLATION, np.quantile(isolation, 0.9, method="lower"))
+    if is_sparse.sum() >= 2:
+        regrouped = [replace(each, group=-1) if own else each for each, own in zip(clips, is_sparse, strict=True)]
+        second = Member(judge.recipes, judge.channel, judge.network)
+        second.fit(regrouped, context, unseen=is_sparse)
+        faults |= is_sparse & _far_clips(second, regrouped)
+    return faults & (faults.sum() <= min(max(MAX_OUTLIER_SHARE * len(clips), 1), len(clips) - MIN_TRAINING_CLIPS))
+
+
+def _far_clips(judge: Member, clips: Sequence[Clip]) -> np.ndarray:
+    groups, scores = groups_of(clips), judge.calibration[MULTIVIEW.name]
+    far = outliers(scores, groups, FAULT_DEVIATIONS) & (scores > FAULT_SCORE)
+    longest = np.clip(len(clips) // 10, 1, max(MAX_FAULT_CLIPS, MAX_FAULT_SHARE * len(clips)))
+    return far & ~target_mask(clips) & (np.bincount(groups, far)[groups] <= longest)
+
+
+def _require_enough(training: TrainingSet) -> None:
+    kept = int(training.usable.sum())
+    if not training.has_enough:
+        raise InputError(
+            f"Of the {len(training.given)} clips, {kept} are neither silent nor a copy on channel "
+            f"{training.given[0].audio.channel}, and a detector needs {MIN_TRAINING_CLIPS}. "
+            "Add recordings, shorten the window, or try another channel."
+        )
+    if kept - np.bincount(groups_of(training.clips)).max() < MIN_TRAINING_CLIPS - 1:
+        raise InputError("One group has nearly all clips, so none could set its threshold. Give smaller `groups`.")
+
+
+def _fit_member(
+    recipes: Recipes, clips: Sequence[Clip], context: Context, network: SharedNetwork | None, cache: Cache | None
+) -> Member:
+    recipe, channel = _first(recipes), clips[0].audio.channel
+    if network:
+        member = Member(recipes, channel, network.state, system=network.system)
+        # A network that was lost and trained again may differ, and must not meet the old one's detector.
+        made_of = context.checkpoint_key, network.state.checksum, recipe.detector_identity
+        key = digest(made_of, [each.identity for each in clips])
+        member.state = context.cache.fetch("detectors", key, lambda: member.fit(clips, context))
+        return member
+
+    data = training_data([clips])
+    models, device = recipe.models(data.fitted), device_for(recipe.settings, context.device)
+    share = TRAINING_SHARE if recipe.settings.can_use_gpu else 0
     with progress_bar(recipe.family, 1, bar_format="{l_bar}{bar}| {elapsed}") as bar:
-        context = replace(context, report=lambda done: bar.update(min(done, 1) - bar.n))
-        network = trained_network(recipe, data, context.part(0, training_share))
-        member = Member.fit(recipes, network, recordings, context.part(training_share, 1))
-    member.models = models
+        threads = 1 if recipe.method.one_core else context.threads
+        context = replace(context, device=device, threads=threads, report=lambda done: bar.update(min(done, 1) - bar.n))
+        training = context.part(0, share)
+        if cache and recipe.settings.can_use_gpu:
+            bound = replace(recipe, inputs=recipe.source.inputs_key(cache)) if recipe.source else recipe
+            key = network_key(bound, models, context.seed, device, [each.identity for each in clips])
+            training = replace(training, cache=cache, checkpoint_key=key)
+        member = Member(recipes, channel, trained_network(recipe, data, training))
+        member.fit(clips, context.part(share, 1)).notes["models"] = models
     return member
+
+
+def channels_to_fit(audio: Sequence[Audio], chosen: int | None, fixed: Sequence[int | None]) -> list[int]:
+    """`fixed` has, for each member of the detector, the channel that its recipe names, if any."""
+    if None not in fixed:
+        return [each for each in fixed if each is not None][:1]
+    if chosen is not None:
+        return [int(chosen)]
+    fewest = min(audio, key=lambda each: each.channels)
+    if any(each.channels > fewest.channels for each in audio):
+        logger.warning("Only the first %d of the channels are used, since %s has no more.", fewest.channels, fewest)
+    return distinct_channels(audio)
+
+
+def distinct_channels(audio: Sequence[Audio]) -> list[int]:
+    """Of the channels that all clips have, those that are neither dead nor a copy of an earlier one."""
+    count = min(each.channels for each in audio)
+    if count == 1:
+        return [0]
+    sampled = audio[:: math.ceil(len(audio) / SAMPLED_CLIPS)]
+    covariance = sum(_covariance(each, count) for each in sampled)
+    levels = np.sqrt(np.diagonal(covariance))
+    distinct: list[int] = []
+    for channel in np.flatnonzero(levels > levels.max() * 10 ** (-DEAD_BELOW_DB / 20)).tolist():
+        correlations = np.abs(covariance[channel, distinct]) / (levels[channel] * levels[distinct])  # type: ignore[index]
+        if not (correlations > SAME_ABOVE).any():
+            distinct.append(channel)
+    return distinct or [0]
+
+
+def _covariance(audio: Audio, channels: int) -> np.ndarray:
+    """Of the samples' differences, so that an offset or a hum that two microphones share does not make them one."""
+    samples = np.stack([audio.on_channel(channel).read(audio.native_rate) for channel in range(channels)])
+    return np.cov(np.diff(samples))

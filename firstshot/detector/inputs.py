@@ -4,19 +4,24 @@ import os
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 from io import IOBase
+from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from firstshot.common.audio.audio_files import audio_paths, printable
-from firstshot.common.audio.clip import Clip
+from firstshot.common.audio.clip import FOLDER, MIN_TRAINING_CLIPS, Clip
 from firstshot.common.audio.reading import MAX_CHANNELS, Audio, audio_from, open_audio
 from firstshot.common.dcase.clip_names import parse_name
-from firstshot.common.dcase.dataset import recording_of
+from firstshot.common.dcase.dataset import clip_of
 from firstshot.common.errors import InputError, listed
 from firstshot.common.storage.files import as_path
+from firstshot.detector.profile import Profile
 
+MAX_TRAINING_CLIPS = 20_000
+USUAL_MOST_CHANNELS = 8
+INTEGER_SCALE_DB = 12  # over full scale, which floats from -1 to 1 never reach
 _DOMAINS = {"source": False, "target": True, False: False, True: True}
 
 
@@ -38,7 +43,10 @@ def open_given(clips: Any, sample_rate: int | None) -> list[Given]:
                 except InputError as error:
                     faults.append(str(error))
         elif sample_rate is None:
-            raise InputError(f"Clip {number} is no path. Give an array with its rate, as in sample_rate=16_000.")
+            raise InputError(
+                f"Clip {number} is no path. Give an array with its rate, as in sample_rate=16_000. In a Pipeline, "
+                "put the step's name in front: fit(X, detector__sample_rate=16_000)."
+            )
         else:
             try:
                 audio = audio_from(item, sample_rate, copy=False)  # none is kept once the call has returned
@@ -50,15 +58,34 @@ def open_given(clips: Any, sample_rate: int | None) -> list[Given]:
     return given
 
 
-def audio_to_score(clips: Any, sample_rate: int | None, highest_channel: int) -> list[Audio]:
+def audio_to_score(clips: Any, sample_rate: int | None, highest_channel: int, profile: Profile | None) -> list[Audio]:
+    """An array says neither which axis is which nor where full scale is, so one that cannot be meant is refused."""
     given = open_given(clips, sample_rate)
-    for number, (audio, path) in enumerate(given):
-        if path is None and audio.channels <= highest_channel:
+    most_channels = (
+        max([USUAL_MOST_CHANNELS, *(each.channels for each in profile.recorders)]) if profile else MAX_CHANNELS
+    )
+    for number, (audio, _) in enumerate(given):
+        if audio.format != "array":
+            continue
+        if not highest_channel < audio.channels <= most_channels:
             raise InputError(
-                f"Clip {number} has no channel {highest_channel}, which the detector hears. Give a clip as "
-                "(samples, channels), or in a list: the rows of any other 2-D array are clips of one channel each."
+                f"Clip {number} has {audio.channels} channels, and the detector uses channel {highest_channel}. Give "
+                "each clip as (samples,) or (samples, channels), and several as a list or as the rows of an array."
             )
+        if profile:
+            _require_same_scale(number, audio, profile)
     return [each.audio for each in given]
+
+
+def _require_same_scale(number: int, audio: Audio, profile: Profile) -> None:
+    samples, usual_db = audio.read(audio.native_rate), np.nanmedian(profile.on(audio.channel).levels)
+    peak = max(samples.max(), -samples.min())
+    is_too_large = usual_db < 0 and peak > 10 ** (2 * INTEGER_SCALE_DB / 20)
+    if is_too_large or (usual_db > INTEGER_SCALE_DB and 0 < peak < 1):
+        raise InputError(
+            f"Clip {number} peaks at {peak:g}, and the training audio had a level of {10 ** (usual_db / 20):.3g}. Give "
+            "integers in their own type, such as int16, or divide them by their full scale, such as 32768, in both."
+        )
 
 
 def _items(clips: Any) -> list[Any]:
@@ -74,18 +101,34 @@ def _items(clips: Any) -> list[Any]:
     return [clips] if is_one_clip and not isinstance(first, str) else list(clips)
 
 
-def training_recordings(
-    given: Sequence[Given], groups: Any = None, domains: Any = None, conditions: Any = None
-) -> list[Clip]:
+def training_clips(
+    clips: Any, sample_rate: int | None, y: Any, groups: Any, domains: Any, conditions: Any
+) -> tuple[list[Clip], np.ndarray]:
+    """The normal clips, and their mask among all. A run's clips come with their labels."""
+    is_labelled = isinstance(clips, tuple) and all(isinstance(each, Clip) for each in clips)
+    recordings = list(clips) if is_labelled else _labelled(open_given(clips, sample_rate), groups, domains, conditions)
+    marks = [0] * len(recordings) if y is None else [mark for _, mark in _one_for_each("y", y, recordings)]
+    if not all(mark in (0, 1) for mark in marks):
+        raise InputError("`y` must be 0 for a normal clip and 1 for an anomaly. Leave it out if all are normal.")
+    is_normal = ~np.array(marks, dtype=bool)
+    recordings = list(compress(recordings, is_normal))
+    if faulty := [str(each.audio.source) for each in recordings if each.anomalous]:
+        raise InputError(
+            f"Fitting takes normal recordings only. Move these, named as anomalies:{listed(sorted(set(faulty)))}"
+        )
+    if not MIN_TRAINING_CLIPS <= len(recordings) <= MAX_TRAINING_CLIPS:
+        raise InputError(
+            f"A detector takes {MIN_TRAINING_CLIPS} to {MAX_TRAINING_CLIPS:,} clips, not {len(recordings):,}. "
+            "`firstshot.detector.fit` cuts long recordings into clips."
+        )
+    return recordings, is_normal
+
+
+def _labelled(given: Sequence[Given], groups: Any, domains: Any, conditions: Any) -> list[Clip]:
     """What is not given is read from DCASE's file names and from subfolders, as far as they tell it."""
     parents = {each.path.absolute().parent for each in given if each.path}
     root = Path(os.path.commonpath(parents)) if parents else Path()
     recordings = [_from_name(each, number, root) for number, each in enumerate(given)]
-    faulty = {str(each.path) for each, own in zip(given, recordings, strict=True) if own.anomalous}
-    if faulty:
-        raise InputError(
-            f"Fitting takes normal recordings only. Move these, named as anomalies:{listed(sorted(faulty))}"
-        )
     if groups is not None:
         numbers: dict[str, int] = {}
         labels = _one_for_each("groups", groups, recordings)
@@ -105,14 +148,13 @@ def _from_name(given: Given, number: int, root: Path) -> Clip:
     relative = path.absolute().relative_to(root)
     name = printable(relative.as_posix()) + ("" if audio.offset is None else f" at {audio.start_seconds:.0f} s")
     if clip := parse_name(path.stem):
-        # The machine's name seeds random draws, which then are those of a run.
         machine = root.parent.name if root.name == "train" else ""
-        recording = replace(recording_of(clip, machine, audio), name=name)
+        recording = replace(clip_of(clip, machine, audio), name=name)
     else:
         recording = Clip(audio, name)
     if subfolder := "-".join(relative.parent.parts):
         attributes = "_".join(filter(None, [subfolder, recording.attributes]))
-        recording = replace(recording, attributes=attributes, conditions=(("folder", subfolder), *recording.conditions))
+        recording = replace(recording, attributes=attributes, conditions=((FOLDER, subfolder), *recording.conditions))
     return recording
 
 

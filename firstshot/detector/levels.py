@@ -1,30 +1,23 @@
-"""Recorder or machine? A window's level and clipping, beside those of the training audio."""
+"""What is measured of any window beside its score: its loudness and a small spectrogram. Model folders hold both."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from firstshot.common.audio.dropouts import MOSTLY, dropout_level, quiet_level
 from firstshot.common.audio.reading import Audio
-from firstshot.detector.finding import Status
-from firstshot.detector.previews import summed_db
+from firstshot.common.audio.spectral import band_power, hann, mean_bank
 
 SILENCE_DB = -200
-NO_SIGNAL_BELOW_DB = 15  # under the quietest training window
-OVERDRIVEN_ABOVE_DB = 3  # over the loudest, for a model that does not know whether its training audio was clipped
 AT_THE_PEAK = 0.999
-NEAR_FULL_SCALE = 0.9
-# The share of samples at the peak. Below full scale it takes more, since coarse steps also gather a few there.
-CLIPPED_AT_FULL_SCALE, CLIPPED_BELOW_FULL_SCALE = 0.0002, 0.005
-TIMES_TRAINING_CLIPPING = 4
-UNCLIPPED_PEAK_SAMPLES = 8
+UNCLIPPED_PEAK_SAMPLES = 8  # that a smooth peak may hold
 MOMENTS = 100  # in a window
-NEIGHBOURS = 3
-LEAST_GAIN_DB = 0.5
-SAMPLED_CLIPS = 50
+COLUMNS = 96
+BINS_PER_BAND = 2
+STEPS_PER_DB = 1.5
+USUAL_RATE, USUAL_BANDS, USUAL_LOWEST_DB = 16_000, 64, -100
 
 
 class Loudness(NamedTuple):
@@ -54,78 +47,65 @@ class Loudness(NamedTuple):
         return cls(float(_decibels(samples.std())), _decibels(moments.std(axis=1)), peak, piled_up / len(samples))
 
 
-class Quietness(NamedTuple):
-    """How quiet the training audio gets within a window."""
-
-    quietest_db: float  # of any moment
-    dropout_db: float  # under which a moment has dropped out
-    most_dropped: float  # the largest share of such moments in a window
-
-    @classmethod
-    def of(cls, windows: Sequence[np.ndarray]) -> Self:
-        """From the levels of each window's moments."""
-        dropout_db = dropout_level([quiet_level(each) for each in windows])
-        most_dropped = max(float(np.mean(each < dropout_db)) for each in windows)
-        return cls(min(float(each.min()) for each in windows), dropout_db, most_dropped)
-
-    def is_interrupted(self, window: Loudness) -> bool:
-        """Whether a part of it has no signal, as when the machine stops or starts."""
-        return bool(window.moments_db.min() < self.quietest_db - NO_SIGNAL_BELOW_DB)
-
-    def drops_out(self, window: Loudness, least_share: float = 0) -> bool:
-        """Whether it holds more digital silence than that, and than any training window."""
-        return bool(np.mean(window.moments_db < self.dropout_db) > max(least_share, self.most_dropped))
-
-
-class Gain(NamedTuple):
-    decibels: float  # from the training windows that are most like a window in shape
-    is_flat: bool  # whether most bands have moved that way, and not only a loud one
-    nearest: int  # the most alike of those windows
-
-
 @dataclass(frozen=True)
-class ChannelProfile:
-    """The training audio on one channel."""
+class PreviewScale:
+    """What a preview's rows and bytes stand for. The defaults are those of a version-1 model.
 
-    previews: np.ndarray  # a small spectrogram of each clip, so that pictures need none of the files
-    spectra: np.ndarray  # (clips, bands) in dB
-    levels: np.ndarray  # of each clip
-    quietness: Quietness
-    clipping: float | None  # the largest `at_peak`. Version-1 models do not tell it.
+    >>> PreviewScale(48_000).hertz[[0, -1]].round()
+    array([   94., 23906.])
+    """
 
-    def trouble(self, window: Loudness) -> Status | None:
-        """`no_signal`, `clipped`, or None for a window that can be judged."""
-        if window.level_db <= max(self.levels.min() - NO_SIGNAL_BELOW_DB, SILENCE_DB):
-            return Status.NO_SIGNAL
-        if self.quietness.drops_out(window, MOSTLY):
-            return Status.NO_SIGNAL
-        if self.clipping is None and window.level_db < self.levels.max() + OVERDRIVEN_ABOVE_DB:
-            return None
-        least = CLIPPED_AT_FULL_SCALE if window.peak >= NEAR_FULL_SCALE else CLIPPED_BELOW_FULL_SCALE
-        is_clipped = window.at_peak > max(least, TIMES_TRAINING_CLIPPING * (self.clipping or 0))
-        return Status.CLIPPED if is_clipped else None
+    rate: int = USUAL_RATE
+    lowest_db: int = USUAL_LOWEST_DB
 
-    def gain(self, spectrum: np.ndarray) -> Gain:
-        """`spectrum` may lack the highest bands."""
-        return _gain(spectrum, self.spectra[:, : len(spectrum)])
+    @property
+    def bands(self) -> int:
+        return USUAL_BANDS if self.rate <= USUAL_RATE else 2 * USUAL_BANDS
 
-    @cached_property
-    def least_gain_db(self) -> float:
-        """Nine in ten training windows are nearer than this to the level of their like."""
-        rows = range(0, len(self.spectra), -(-len(self.spectra) // SAMPLED_CLIPS))
-        gains = [_gain(self.spectra[row], np.delete(self.spectra, row, axis=0)).decibels for row in rows]
-        return max(float(np.quantile(np.abs(gains), 0.9)), LEAST_GAIN_DB)
+    @property
+    def fft_size(self) -> int:
+        return 2 * BINS_PER_BAND * self.bands
+
+    @property
+    def hertz(self) -> np.ndarray:
+        """The middle of each band."""
+        return (np.arange(self.bands) + 0.5) * self.rate / 2 / self.bands
+
+    def __call__(self, audio: Audio) -> np.ndarray:
+        """(bands, columns) of bytes, from 0 Hz to half of the rate."""
+        samples, hop = audio.read(self.rate), self.fft_size // 2
+        samples = np.pad(samples - samples.mean(), (0, max(self.fft_size - len(samples), 0)))
+        power = band_power(samples, hann(self.fft_size), hop, _bank(self.fft_size))
+        starts = np.arange(COLUMNS) * power.shape[1] // COLUMNS
+        counts = np.maximum(np.diff(starts, append=power.shape[1]), 1)
+        bands = np.add.reduceat(power, starts, axis=1) / counts
+        levels = 10 * np.log10(bands + 10 ** (self.lowest_db / 10))
+        return (STEPS_PER_DB * (levels - self.lowest_db)).round().clip(0, 255).astype(np.uint8)
+
+    def decibels(self, preview: np.ndarray) -> np.ndarray:
+        """Each band's share of the level, in dB of full scale."""
+        window_gain = self.fft_size * np.square(hann(self.fft_size)).sum() / (2 * BINS_PER_BAND)
+        return preview / STEPS_PER_DB + self.lowest_db - 10 * np.log10(window_gain)
+
+    def spectrum(self, preview: np.ndarray) -> np.ndarray:
+        """(bands,): the mean power over time, in dB."""
+        return (summed_db(self.decibels(preview)) - 10 * np.log10(COLUMNS)).astype(np.float32)
+
+
+def summed_db(levels: np.ndarray) -> np.ndarray:
+    """The level of all that lies along the last axis together.
+
+    >>> summed_db(np.array([-20.0, -20.0])).round(1)
+    np.float64(-17.0)
+    """
+    return 10 * np.log10(np.exp(levels * (np.log(10) / 10)).sum(axis=-1))
+
+
+@cache
+def _bank(fft_size: int) -> csr_array:
+    return mean_bank(range(1, fft_size // 2 + 2, BINS_PER_BAND), fft_size)
 
 
 def _decibels(deviations: np.ndarray | np.floating) -> np.ndarray:
     with np.errstate(divide="ignore"):
         return np.maximum(20 * np.log10(deviations, dtype=float), SILENCE_DB)
-
-
-def _gain(spectrum: np.ndarray, normal: np.ndarray) -> Gain:
-    changes = spectrum - normal
-    unlikeness = np.abs(changes - changes.mean(axis=1, keepdims=True)).mean(axis=1)
-    alike = np.argsort(unlikeness)[:NEIGHBOURS]
-    decibels = float(np.median(summed_db(spectrum) - summed_db(normal[alike])))
-    of_most_bands = float(np.median(changes[alike]))
-    return Gain(decibels, of_most_bands * np.sign(decibels) >= abs(decibels) / 2, int(alike[0]))

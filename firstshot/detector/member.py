@@ -1,42 +1,49 @@
-"""One method, fitted on one channel of one machine. Only here are systems called and their scores checked."""
+"""One method, fitted on one channel of one machine. Only here are systems called, and what they return checked."""
 
+import json
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import compress
-from typing import TYPE_CHECKING, Self
+from numbers import Integral
+from typing import Any, Self
 
 import numpy as np
 
-from firstshot.common.audio.clip import Clip
+from firstshot.common.audio.clip import Clip, groups_of, target_mask
 from firstshot.common.audio.reading import Audio
-from firstshot.common.backends.calibration import MIN_CALIBRATION_SCORES, held_out
+from firstshot.common.backends.calibration import MIN_CALIBRATION_SCORES, held_out, outliers
+from firstshot.common.backends.fusion import Scored
 from firstshot.common.dcase.dataset import Unit
 from firstshot.common.errors import InputError
-from firstshot.common.state import Arrays, State, grouped
-from firstshot.common.system import Context, Explanation, Fit, Scores, System, TrainingData
-from firstshot.detector.returned import checked_counts, checked_scores, checked_state
+from firstshot.common.explanation import Explanation
+from firstshot.common.screening.training_set import named
+from firstshot.common.state import State, grouped
+from firstshot.common.storage.cache import NoCache
+from firstshot.common.system import Context, Fit, Scores, System, TrainingData
+from firstshot.config.features import embedded
+from firstshot.config.recipe import Recipe
 
-if TYPE_CHECKING:
-    from firstshot.config.recipe import Recipe
+REPEAT_TOLERANCE = 1e-3  # of the calibration scores' spread; a judgement, far above what rounding gives
 
 
-def training_data(machines: Sequence[Sequence[Clip]], seed: int, labelled: Sequence[Unit] = ()) -> TrainingData:
+def training_data(machines: Sequence[Sequence[Clip]], labelled: Sequence[Unit] = ()) -> TrainingData:
     """For the first stage, which must not learn from the clips that will calibrate each machine's detector."""
-    recordings = [each for own in machines for each in own]
-    unseen = np.concatenate([held_out(own, seed) for own in machines])
-    return TrainingData(list(compress(recordings, ~unseen)), list(compress(recordings, unseen)), labelled)
+    clips = [each for own in machines for each in own]
+    unseen = np.concatenate([held_out(own) for own in machines])
+    return TrainingData(list(compress(clips, ~unseen)), list(compress(clips, unseen)), labelled)
 
 
-def trained_network(recipe: "Recipe", data: TrainingData, context: Context) -> State:
+def trained_network(recipe: Recipe, data: TrainingData, context: Context) -> State:
     """The first stage, from the cache if it is there under `context.checkpoint_key`."""
     cache, key = context.cache, context.checkpoint_key
 
     def train() -> State:
         started = time.monotonic()
         with recipe.running():
-            network = checked_state(recipe, "train", recipe.system(context).train(data))
+            network = _checked_state(recipe, "train", recipe.system(context).train(data))
         return State(network.arrays, network.notes | {"_seconds": time.monotonic() - started})
 
     with cache.reserved(key):
@@ -48,82 +55,88 @@ def trained_network(recipe: "Recipe", data: TrainingData, context: Context) -> S
 
 @dataclass(eq=False)
 class Member:
-    recipes: Mapping[str, "Recipe"]  # the named systems that this fit serves
+    recipes: Mapping[str, Recipe]  # the named systems that this fit serves
     channel: int
-    rate: int | None  # the highest of the training clips; model folders of version 1 do not tell it
     network: State
-    detector: State
-    calibration: Scores  # by output, for each clip that it was fitted on
-    parameters: dict[str, int] = field(default_factory=dict)  # likewise
-    models: Mapping[str, str] = field(default_factory=dict)  # the revision of each pretrained model
-    attachments: Mapping[str, bytes] = field(default_factory=dict)
+    # For each of the detector's clips: whether it was `fitted`, its `groups`, and its `calibration` score or NaN by
+    # output. Besides: what the system returned as `detector` and `files`.
+    state: State = field(default_factory=State)
     system: System | None = field(default=None, repr=False)  # kept, since it keeps the network that it has built
 
     @property
-    def recipe(self) -> "Recipe":
+    def recipe(self) -> Recipe:
         return next(iter(self.recipes.values()))
 
-    @classmethod
-    def fit(
-        cls,
-        recipes: Mapping[str, "Recipe"],
-        network: State,
-        recordings: Sequence[Clip],
-        context: Context,
-        system: System | None = None,
-    ) -> Self:
-        audio = [each.audio for each in recordings]
-        rate = max(each.native_rate for each in audio)
-        member = cls(recipes, audio[0].channel, rate, network, detector=State(), calibration={}, system=system)
-        recipe, unseen = member.recipe, held_out(recordings, context.seed)
-        with member._calling(context) as system:
-            fit = system.fit(network, recordings, unseen)
+    @property
+    def calibration(self) -> Scores:
+        """By output."""
+        return self.state.group("calibration")
+
+    @cached_property
+    def detector(self) -> State:
+        """As the system's `fit` gave it."""
+        return State(self.state.group("detector"), self.state.notes["detector"])
+
+    def fit(self, clips: Sequence[Clip], context: Context, unseen: np.ndarray | None = None) -> State:
+        """The second stage. The `unseen` clips, by default the held-out ones, must get a calibration score."""
+        recipe, audio = self.recipe, [each.audio for each in clips]
+        unseen = held_out(clips) if unseen is None else unseen
+        with self._calling(context) as system:
+            fit = system.fit(self.network, clips, unseen)
         if not isinstance(fit, Fit):
             raise InputError(f"`fit` of {recipe.title} must return Fit(State(...), calibration, parameters).")
-        member.calibration = checked_scores(recipe, fit.calibration, audio, unseen & recipe.hears_audio)
-        if any(np.isfinite(scores).sum() < MIN_CALIBRATION_SCORES for scores in member.calibration.values()):
-            raise InputError(f"{recipe.family} has scores for fewer than two training clips. A threshold needs more.")
-        member.parameters = checked_counts(recipe, fit.parameters)
-        member.detector, member.attachments = checked_state(recipe, "fit", fit.detector), fit.attachments
-        return member
+        detector = _checked_state(recipe, "fit", fit.detector)
+        calibration = _checked_scores(recipe, fit.calibration, audio, unseen & recipe.reads_audio)
+        _require_calibration(recipe, calibration)
+        arrays = {"groups": groups_of(clips)} | grouped("calibration", calibration)
+        arrays |= grouped("files", {name: np.frombuffer(each, np.uint8) for name, each in fit.attachments.items()})
+        notes = {"rate": max(each.native_rate for each in audio), "parameters": _checked_counts(recipe, fit.parameters)}
+        arrays |= grouped("detector", detector.arrays)
+        self.state = State(arrays, notes | {"detector": detector.notes})
+        if recipe.is_own and recipe.reads_audio:
+            self._require_repeatable([audio[0], audio[len(audio) // 2], audio[-1]], context)
+        return self.state
+
+    def among(self, fitted: np.ndarray) -> Self:
+        """With its groups and calibration scores for a longer list of clips, of which it has fitted these."""
+        groups = np.full(len(fitted), len(fitted))
+        groups[fitted] = self.state.arrays["groups"]
+        arrays = self.state.arrays | {"fitted": fitted, "groups": groups}
+        for output, scores in self.calibration.items():
+            arrays[f"calibration/{output}"] = spread_over(scores, fitted)
+        return replace(self, state=State(arrays, self.state.notes))
 
     def score(self, audio: Sequence[Audio], context: Context) -> Scores:
-        """By output. `audio` must be on the channel to hear."""
+        """By output. `audio` must be on the channel to score."""
         if not audio:
             return {output: np.empty(0) for output in self.recipe.outputs}
         with self._calling(context) as system:
-            scores = system.score(self.network, self.detector, self._heard(audio))
-        return checked_scores(self.recipe, scores, audio, np.ones(len(audio), dtype=bool))
+            scores = system.score(self.network, self.detector, self._band_limited(audio))
+        return _checked_scores(self.recipe, scores, audio, np.ones(len(audio), dtype=bool))
 
-    def embed(self, audio: Sequence[Audio], context: Context) -> Arrays:
+    def scored(self, audio: Sequence[Audio], context: Context) -> dict[str, Scored]:
+        """For each of its named systems, with what calibrates them."""
+        scores, groups = self.score(audio, context), self.state.arrays.get("groups")
+        outputs = {name: recipe.output for name, recipe in self.recipes.items()}
+        return {name: Scored(scores[each], self.calibration[each], groups) for name, each in outputs.items()}
+
+    def embed(self, output: str, audio: Sequence[Audio], context: Context) -> np.ndarray:
         with self._calling(context) as system:
-            return system.embed(self.network, self.detector, self._heard(audio))
+            return embedded(system.embed(self.network, self.detector, self._band_limited(audio)), output, audio)
 
     def explain(self, audio: Sequence[Audio], context: Context) -> list[Explanation]:
         with self._calling(context) as system:
-            return system.explain(self.detector, self._heard(audio))
+            explanations = system.explain(self.detector, self._band_limited(audio))
+        rows = np.flatnonzero(self.state.arrays["fitted"])
+        return [each._replace(nearest=int(rows[each.nearest])) for each in explanations]
 
-    def to_state(self) -> State:
-        """All but the recipes and the network, which many members may share."""
-        arrays = grouped("detector", self.detector.arrays) | grouped("calibration", self.calibration)
-        arrays |= grouped("files", {name: np.frombuffer(each, np.uint8) for name, each in self.attachments.items()})
-        notes = {"channel": self.channel, "rate": self.rate, "parameters": self.parameters, "models": dict(self.models)}
-        return State(arrays, notes | {"detector": self.detector.notes})
-
-    @classmethod
-    def from_state(cls, recipes: Mapping[str, "Recipe"], network: State, state: State) -> Self:
-        notes = state.notes
-        return cls(
-            recipes,
-            notes["channel"],
-            notes["rate"],
-            network,
-            State(state.group("detector"), notes["detector"]),
-            state.group("calibration"),
-            notes["parameters"],
-            notes["models"],
-            {name: array.tobytes() for name, array in state.group("files").items()},
-        )
+    def notices(self, clips: Sequence[Clip]) -> list[str]:
+        """For the user. The target domain is rare by design, so its outliers are no news."""
+        notices = list(self.detector.notes.get("_notices", ()))
+        far = np.any([outliers(each, self.state.arrays["groups"]) for each in self.calibration.values()], axis=0)
+        if (far := far & ~target_mask(clips)).any():
+            notices.append(f"Unlike all other training clips, and kept: {named(clips, far)}.")
+        return notices
 
     def __getstate__(self) -> dict[str, object]:
         """For another process, which builds the system again."""
@@ -138,10 +151,103 @@ class Member:
                 self.system = self.recipe.system(context)
             self.system.context = context
             yield self.system
-            self.system.context = replace(context, memo=None)  # which holds the caller's audio
+            self.system.context = replace(context, memo={})  # which holds the caller's audio
 
-    def _heard(self, audio: Sequence[Audio]) -> Sequence[Audio]:
+    def _band_limited(self, audio: Sequence[Audio]) -> Sequence[Audio]:
         """Sound above the training clips' band is new to any system, and no fault."""
-        if self.rate is None or not self.recipe.hears_audio:
-            return audio
-        return [each.limited_to(self.rate) for each in audio]
+        rate = self.state.notes["rate"]
+        return [each.limited_to(rate) for each in audio] if rate and self.recipe.reads_audio else audio
+
+    def _require_repeatable(self, audio: Sequence[Audio], context: Context) -> None:
+        """A clip's score may depend neither on chance nor on the clips that came before it or with it."""
+        together = self.score(audio, replace(context, cache=NoCache(), memo={}))
+        for row in reversed(range(len(audio))):
+            for output, (alone,) in self.score([audio[row]], replace(context, cache=NoCache(), memo={})).items():
+                if abs(alone - together[output][row]) > REPEAT_TOLERANCE * np.nanstd(self.calibration[output]):
+                    raise InputError(
+                        f"{self.recipe.title} gives {audio[row]} another score each time, or beside other clips. If it "
+                        "runs a network, call its `.eval()`: dropout and running statistics are on until then. Seed "
+                        "anything random, and take no statistics over clips."
+                    )
+
+
+def spread_over(scores: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """
+    >>> spread_over(np.array([1.0, 2]), np.array([True, False, True]))
+    array([ 1., nan,  2.])
+    """
+    spread = np.full(len(mask), np.nan)
+    spread[mask] = scores
+    return spread
+
+
+def _checked_scores(recipe: Recipe, given: Any, audio: Sequence[Audio], required: np.ndarray) -> Scores:
+    """A float for each clip under each output. Only the clips that are not `required` may have NaN."""
+    scores, title = {}, recipe.title
+    for output in recipe.outputs:
+        try:
+            own = np.asarray(given[output], dtype=float)
+        except (LookupError, TypeError, ValueError):
+            raise InputError(f"{title} must give its scores as {{'{output}': array}}.") from None
+        if own.shape != (len(audio),):
+            raise InputError(f"{title} gave scores of the shape {own.shape} for {len(audio)} clips. Give one each.")
+        is_wrong = np.isinf(own) | (np.isnan(own) & required)
+        if is_wrong.any():
+            row = int(is_wrong.argmax())
+            raise InputError(f"{title} gave the score {own[row]} for {audio[row]}. It must be finite.")
+        scores[output] = own
+    return scores
+
+
+def _require_calibration(recipe: Recipe, calibration: Scores) -> None:
+    for scores in calibration.values():
+        known = scores[np.isfinite(scores)]
+        if len(known) < MIN_CALIBRATION_SCORES:
+            raise InputError(f"{recipe.family} has scores for fewer than two training clips. A threshold needs more.")
+        if recipe.is_own and np.ptp(known) == 0:
+            raise InputError(
+                f"The calibration scores of {recipe.title} are all {known[0]:g}, which sets no threshold. "
+                "Score each training clip with a model that was not fitted on it."
+            )
+
+
+def _checked_counts(recipe: Recipe, given: Any) -> dict[str, int]:
+    """The number of parameters of each output."""
+    counts = given if isinstance(given, Mapping) else dict.fromkeys(recipe.outputs, given)
+    if not all(isinstance(counts.get(output), Integral) for output in recipe.outputs):
+        raise InputError(
+            f"`fit` of {recipe.title} gave {given!r} as its `parameters`. Give a whole number, or one for each of "
+            f"{', '.join(recipe.outputs)}."
+        )
+    return {output: int(counts[output]) for output in recipe.outputs}
+
+
+def _checked_state(recipe: Recipe, stage: str, given: Any) -> State:
+    """As it will come back from a file, so that a first run and a later one see the same."""
+    origin = f"`{stage}` of {recipe.title}"
+    if not (isinstance(given, State) and isinstance(given.arrays, Mapping) and isinstance(given.notes, Mapping)):
+        raise InputError(f"{origin} must give a State, with a dict of arrays and a dict of notes.")
+    arrays = {name: _numbers(value, f"{origin} keeps `{name}`") for name, value in given.arrays.items()}
+    try:
+        notes = json.loads(json.dumps(given.notes, default=_plain))
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"{origin} has notes that are no JSON values ({error}). Keep numbers, text and lists."
+        ) from None
+    return State(arrays, notes)
+
+
+def _numbers(value: Any, origin: str) -> np.ndarray:
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError):  # the last is torch's, for a tensor with a gradient
+        array = np.array(None)
+    if array.dtype.kind not in "fiub":
+        raise InputError(f"{origin}, which is no NumPy array of real numbers. A State is saved without pickle.")
+    return array
+
+
+def _plain(value: object) -> Any:
+    if not isinstance(value, np.generic | np.ndarray):
+        raise TypeError(type(value).__name__)
+    return value.tolist()

@@ -1,18 +1,22 @@
 """A model folder: `model.json` and one safetensors file. Nothing in it can make `load` import or run code."""
 
 import json
+import logging
 import os
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from firstshot.common.audio.reading import audio_from
 from firstshot.common.backends.fusion import Ensemble
 from firstshot.common.errors import InputError
 from firstshot.common.state import State, grouped
-from firstshot.common.storage.cache import digest
+from firstshot.common.storage.cache import NoCache, digest
 from firstshot.common.storage.files import (
     as_path,
     load_state,
@@ -23,29 +27,79 @@ from firstshot.common.storage.files import (
     visible,
     write_text,
 )
-from firstshot.detector.committee import Committee
-from firstshot.detector.function_check import noise_features, require_same_function
+from firstshot.common.system import Context
+from firstshot.config import Config, resolve_config
+from firstshot.config.declarations import function_recipe
+from firstshot.config.features import FeatureFunction
+from firstshot.config.own_code import OwnCode
+from firstshot.config.own_recipes import FunctionRecipe, MethodRecipe
+from firstshot.config.recipe import BACKENDS, Recipe, backend_name
 from firstshot.detector.member import Member
-from firstshot.detector.model_format_1 import CHECKED_FIELDS, upgraded
-from firstshot.detector.networks_format_1 import with_current_networks
+from firstshot.detector.older_formats import folders as older
 from firstshot.detector.profile import Profile
-from firstshot.detector.stored_recipes import OwnParts, describe_recipe
+
+logger = logging.getLogger(__name__)
 
 RECORD_NAME = "model.json"
-FORMAT_KEY, FORMAT_VERSION = "firstshot_model_format", 2
+FORMAT_KEY, FORMAT_VERSION = "firstshot_model_format", 3
+FUNCTION_TOLERANCE = 0.01  # of the features' norm: another processor rounds differently
 _NOISE = "noise_features"
-_CHECKED_FIELDS = {
-    1: CHECKED_FIELDS,
-    2: ("system", "parameters", "ensembles", "channels", "threshold_rule", "members", "profile"),
-}
+_CHECKED_FIELDS = ("system", "parameters", "ensembles", "channels", "threshold_rule", "members", "profile")
 
 
-class Fitted(NamedTuple):
-    """All that `Detector.fit` makes."""
+@dataclass(frozen=True)
+class Fitted:
+    """All that `Detector.fit` makes, and a model folder holds."""
 
-    committee: Committee
-    profile: Profile
+    system: str
+    ensembles: Mapping[str, Ensemble]  # members come before the ensembles that hold them
+    members: Sequence[Member]
+    channels: Sequence[int]  # each has members of its own, apart from those whose recipe names a channel
     kept: np.ndarray  # a mask of the clips that were given
+    parameters: Mapping[str, Any]
+    profile: Profile | None
+    threshold_rule: int = 2  # a model that was fitted under rule 1 keeps the thresholds that it had
+
+
+@dataclass(frozen=True)
+class OwnParts:
+    """What the caller of `load` has handed in."""
+
+    features: FeatureFunction | str | None = None
+    config_file: Path | None = None
+
+    def recipe(self, name: str, described: Mapping[str, Any]) -> Recipe:
+        stored = described["backend"]
+        backend = stored and BACKENDS[stored["name"]](**stored["settings"])
+        if described["origin"] == "function" and (callable(self.features) or isinstance(self.features, str)):
+            function = OwnCode.parse(self.features, Path()) if isinstance(self.features, str) else self.features
+            found: Recipe = function_recipe(function, backend)
+        else:
+            found = self._from_config(name, described)
+        found.require_libraries()
+        settings = found.method.settings(**described["settings"])
+        return replace(found, family=name, settings=settings, backend=backend, channel=described["channel"])
+
+    def _from_config(self, name: str, described: Mapping[str, Any]) -> Recipe:
+        origin, recipes = described["origin"], self._config.recipes
+        found = recipes.get(described["output"] if origin == "kit" else name)
+        if found is None or (_origin(found), found.method.name) != (origin, described["method"]):
+            remedy = {
+                "kit": "Install the package that provides it.",
+                "function": "Hand it in again, as `features=` in Python, or give the config file with --config.",
+                "method": "Give the config file that declares it with --config.",
+            }
+            raise InputError(f"The model's system {name} needs code that is not the kit's. {remedy[origin]}")
+        source = found.source
+        if source and described.get("code", source.identity.key) != source.identity.key:
+            logger.warning(
+                "%s or a library of it has changed since the fit. If its results have, fit again.", source.path
+            )
+        return found
+
+    @cached_property
+    def _config(self) -> Config:
+        return resolve_config("fast", self.config_file)
 
 
 def require_free(folder: Path) -> None:
@@ -58,27 +112,29 @@ def require_free(folder: Path) -> None:
     require_writable(folder, "--model")
 
 
-def save_fitted(fitted: Fitted, parameters: Mapping[str, Any], place: str | os.PathLike[str]) -> None:
-    folder = as_path(place, "the model's folder")
-    committee, profile = fitted.committee, fitted.profile.to_state()
+def save_fitted(fitted: Fitted, profile: Profile, place: str | os.PathLike[str]) -> None:
+    folder, profile_state = as_path(place, "the model's folder"), profile.to_state()
     require_free(folder)
-    arrays, members = {"kept": fitted.kept} | grouped("profile", profile.arrays), []
-    for index, member in enumerate(committee.members):
-        own = replace(member, attachments={}).to_state()
-        arrays |= grouped(str(index), own.arrays | grouped("network", member.network.arrays))
-        if (remembered := noise_features(member, fitted.profile.window)) is not None:
-            arrays[f"{index}/{_NOISE}"] = remembered
-        recipes = {name: describe_recipe(recipe) for name, recipe in member.recipes.items()}
-        members.append({"systems": recipes, "network": member.network.notes, **own.notes})
+    arrays, members = {"kept": fitted.kept} | grouped("profile", profile_state.arrays), []
+    for index, member in enumerate(fitted.members):
+        own = {name: array for name, array in member.state.arrays.items() if not name.startswith("files/")}
+        if isinstance(member.recipe, FunctionRecipe):
+            with suppress(Exception):  # a function that takes no noise is not known again
+                own[_NOISE] = _noise_features(member, profile.window)
+        arrays |= grouped(str(index), own | grouped("network", member.network.arrays))
+        recipes = {name: _described(recipe) for name, recipe in member.recipes.items()}
+        members.append(
+            {**member.state.notes, "systems": recipes, "channel": member.channel, "network": member.network.notes}
+        )
     record = {
         FORMAT_KEY: FORMAT_VERSION,
-        "system": committee.system,
-        "parameters": parameters,
-        "ensembles": {name: dict(each.weights) for name, each in committee.ensembles.items()},
-        "channels": list(committee.channels),
-        "threshold_rule": committee.threshold_rule,
+        "system": fitted.system,
+        "parameters": fitted.parameters,
+        "ensembles": {name: dict(each.weights) for name, each in fitted.ensembles.items()},
+        "channels": list(fitted.channels),
+        "threshold_rule": fitted.threshold_rule,
         "members": members,
-        "profile": profile.notes,
+        "profile": profile_state.notes,
     }
     state = State(arrays, {"record": _digest_of(record)})
     path = folder / f"arrays-{state.checksum}.safetensors"
@@ -89,8 +145,7 @@ def save_fitted(fitted: Fitted, parameters: Mapping[str, Any], place: str | os.P
             earlier.unlink()
 
 
-def load_fitted(place: str | os.PathLike[str], own: OwnParts) -> tuple[Fitted, dict[str, Any]]:
-    """Also return the detector's parameters."""
+def load_fitted(place: str | os.PathLike[str], own: OwnParts) -> Fitted:
     folder = as_path(place, "the model's folder")
     path = folder / RECORD_NAME
     if not path.is_file():
@@ -102,28 +157,75 @@ def load_fitted(place: str | os.PathLike[str], own: OwnParts) -> tuple[Fitted, d
         state = load_state(folder / f"arrays-{int(record['arrays'])}.safetensors")
         if state.notes["record"] != _digest_of(record):
             raise InputError(f"{path} was edited, and no longer fits its arrays. Undo that, or fit the model again.")
-        if record[FORMAT_KEY] == 1:
-            record, state = upgraded(record, state)
-        fitted = _fitted(record, with_current_networks(record, state), own)
+        if record[FORMAT_KEY] < FORMAT_VERSION:
+            record, state = older.upgraded(record[FORMAT_KEY], record, state)
+        fitted = _fitted(record, state, own)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError, FileNotFoundError):
         raise InputError(f"The model in {folder} is damaged or incomplete. Copy or fit it again.") from None
-    for index, member in enumerate(fitted.committee.members):
-        if (remembered := state.arrays.get(f"{index}/{_NOISE}")) is not None:
-            require_same_function(member, fitted.profile.window, remembered)
-    return fitted, record["parameters"]
+    for member in fitted.members:
+        if (remembered := member.state.arrays.get(_NOISE)) is not None:
+            change = np.linalg.norm(_noise_features(member, record["profile"]["window"]) - remembered)
+            if change > FUNCTION_TOLERANCE * np.linalg.norm(remembered):
+                raise InputError(
+                    f"{member.recipe.title} gives other features than when the model was fitted, so its scores would "
+                    "mean nothing. Use the function and the weights of that time, or fit the model again."
+                )
+    return fitted
 
 
 def _fitted(record: Mapping[str, Any], state: State, own: OwnParts) -> Fitted:
     members = []
     for index, notes in enumerate(record["members"]):
-        recipes = {name: own.recipe(name, described) for name, described in notes["systems"].items()}
-        member = State(state.group(str(index)), notes)
-        members.append(Member.from_state(recipes, State(member.group("network"), notes["network"]), member))
-    ensembles = {name: Ensemble(name, weights) for name, weights in record["ensembles"].items()}
-    committee = Committee(record["system"], ensembles, members, record["channels"], record["threshold_rule"])
-    return Fitted(committee, Profile.from_state(State(state.group("profile"), record["profile"])), state.arrays["kept"])
+        stored = State(state.group(str(index)), notes)
+        recipes = {name: older.recipe_for(own.recipe(name, each), stored) for name, each in notes["systems"].items()}
+        arrays = {name: array for name, array in stored.arrays.items() if not name.startswith("network/")}
+        members.append(
+            Member(recipes, notes["channel"], State(stored.group("network"), notes["network"]), State(arrays, notes))
+        )
+    return Fitted(
+        system=record["system"],
+        ensembles={name: Ensemble(name, weights) for name, weights in record["ensembles"].items()},
+        members=members,
+        channels=record["channels"],
+        kept=state.arrays["kept"],
+        parameters=record["parameters"],
+        profile=Profile.from_state(State(state.group("profile"), record["profile"])),
+        threshold_rule=record["threshold_rule"],
+    )
 
 
 def _digest_of(record: Mapping[str, Any]) -> str:
     """Of the record as JSON gives it back, with its keys as text."""
-    return digest(json.loads(json.dumps([record[key] for key in _CHECKED_FIELDS[record[FORMAT_KEY]]])))
+    fields = older.CHECKED_FIELDS_1 if record[FORMAT_KEY] == 1 else _CHECKED_FIELDS
+    return digest(json.loads(json.dumps([record[key] for key in fields])))
+
+
+def _noise_features(member: Member, seconds: float) -> np.ndarray:
+    """By these a model knows its feature function again."""
+    rate = member.detector.notes["sample_rate"]
+    # NumPy keeps the numbers of RandomState the same in all its versions.
+    noise = np.random.RandomState(0).normal(0, 0.05, round(seconds * rate))
+    return member.embed(member.recipe.output, [audio_from(noise, rate)], Context(0, NoCache()))
+
+
+def _described(recipe: Recipe) -> dict[str, Any]:
+    """It says what a user's own code was called, and the caller of `load` supplies that code."""
+    backend = recipe.backend and {"name": backend_name(recipe.backend), "settings": recipe.backend.model_dump()}
+    described = {
+        "origin": _origin(recipe),
+        "method": recipe.method.name,
+        "output": recipe.output,
+        "settings": recipe.settings.model_dump(mode="json"),
+        "backend": backend,
+        "channel": recipe.channel,
+        "versions": recipe.code.libraries,
+    }
+    if recipe.source:
+        described["code"] = recipe.source.identity.key
+    return described
+
+
+def _origin(recipe: Recipe) -> str:
+    if isinstance(recipe, FunctionRecipe):
+        return "function"
+    return "method" if isinstance(recipe, MethodRecipe) else "kit"

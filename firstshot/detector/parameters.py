@@ -17,14 +17,16 @@ from firstshot.common.system import DEVICES
 from firstshot.config import Config, resolve_config
 from firstshot.config.catalogue import Change, parse_change
 from firstshot.config.declarations import features_recipe
+from firstshot.config.features import FeatureFunction
 from firstshot.config.resolving import Assignments
-from firstshot.own.function import FeatureFunction
 
 DEFAULT_SYSTEM = "multiview"
 OWN_SYSTEM = "own"  # the name of one that `features` or `backend` makes
 
 
 class Parameters:
+    _estimator_type = "outlier_detector"  # as scikit-learn before 1.6 asks
+
     def __init__(
         self,
         system: str = DEFAULT_SYSTEM,
@@ -73,6 +75,11 @@ class Parameters:
         shown = [f"{name}={'...' if isinstance(value, Config) else repr(value)}" for name, value in changed.items()]
         return f"{type(self).__name__}({', '.join([repr(self.system), *shown])})"
 
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import Tags, TargetTags  # takes a second, and only scikit-learn asks
+
+        return Tags(self._estimator_type, TargetTags(required=False))
+
     def config_with(self, assignments: Assignments = ()) -> Config:
         """The systems of its preset and config file, with settings as `--set` takes them."""
         file = None if self.config is None else as_path(self.config, "a config file")
@@ -101,6 +108,16 @@ class Parameters:
         for key, value in own.items():
             config.apply(Change(system, key, value))
         return system, config
+
+    def _fixed_by_fit(self) -> dict[str, Any]:
+        """For a model's record, which a later `set_params` must not change."""
+        channel = None if self.channel is None else int(self.channel)
+        return {
+            "preset": self.preset,
+            "keep_outliers": bool(self.keep_outliers),
+            "seed": int(self.seed),
+            "channel": channel,
+        }
 
     def _check_types(self) -> None:
         require_rate(self.false_alarm_rate)

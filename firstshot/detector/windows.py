@@ -1,80 +1,42 @@
-"""The length of a model's windows, and its training clips."""
+"""Cutting recordings into windows, in the same way for fitting and for detecting, and for files and a stream.
 
-import logging
-from collections.abc import Sequence
-from numbers import Real
+All windows have one length, since a frame more or less moves the scores of some systems. They follow each other from
+the start of a file, and what is left at its end gets a whole window that reaches back.
+"""
 
-import numpy as np
+from collections.abc import Iterator
 
-from firstshot.common.audio.audio_files import printable
-from firstshot.common.audio.clip import MIN_TRAINING_CLIPS
-from firstshot.common.audio.reading import MAX_SECONDS, Audio
-from firstshot.common.errors import InputError, UsageError
-from firstshot.detector.cutting import window_count, windows_of
-from firstshot.detector.detector import MAX_TRAINING_CLIPS
-from firstshot.detector.differences import is_short
+from firstshot.common.audio.reading import MIN_SECONDS, Audio
 
-logger = logging.getLogger(__name__)
-
-USUAL_WINDOW, MIN_WINDOW, MAX_WINDOW = 10.0, 0.5, MAX_SECONDS // 2
-LONG_RECORDING = 50  # seconds. A shorter one is cut into equal parts, so that no window reaches back.
-SHORTER_SHARE = 0.1  # of the audio, which may lie in recordings too short for the default window
-MIN_WINDOWS = 8  # that shorter windows aim at, where the usual ones are too few
+SHORT_SHARE = 0.9  # of a window
+NEGLIGIBLE_SHARE = 0.1  # of a window. A rest under this and under `MIN_SECONDS`, such as an encoder adds, gets none.
 
 
-def require_window(seconds: object) -> None:
-    if not (isinstance(seconds, Real) and MIN_WINDOW <= float(seconds) <= MAX_WINDOW):
-        raise UsageError(f"A window lasts {MIN_WINDOW} to {MAX_WINDOW} seconds, not {seconds}.")
+def frames_of_window(audio: Audio, seconds: float) -> int:
+    return max(round(seconds * audio.native_rate), 1)
 
 
-def window_for(recordings: Sequence[Audio], wanted: float | None) -> float:
-    """In seconds, and no longer than most of the audio can fill: new recordings are judged by windows like them."""
-    if wanted is None:
-        return max(_default_window(recordings), MIN_WINDOW)
-    typical = max(_seconds_at(recordings, 0.5), MIN_WINDOW)
-    if is_short(typical, wanted):
-        logger.warning("The windows last %.3g s and not %g s, since most recordings are no longer.", typical, wanted)
-    return float(min(wanted, typical))
+def window_count(audio: Audio, seconds: float) -> int:
+    size = frames_of_window(audio, seconds)
+    whole, rest = divmod(audio.frames, size)
+    is_negligible = rest < min(NEGLIGIBLE_SHARE * size, MIN_SECONDS * audio.native_rate)
+    return max(whole if is_negligible else whole + 1, 1)
 
 
-def _default_window(recordings: Sequence[Audio]) -> float:
-    short = _seconds_at(recordings, SHORTER_SHARE)
-    window = USUAL_WINDOW if short >= LONG_RECORDING else short / max(round(short / USUAL_WINDOW), 1)
-    count = sum(round(each.seconds / window) for each in recordings)
-    nothing_is_cut = all(round(each.seconds / window) <= 1 for each in recordings)
-    if count < (MIN_TRAINING_CLIPS if nothing_is_cut else MIN_WINDOWS):
-        return min(window, sum(each.seconds for each in recordings) / MIN_WINDOWS)
-    return window
+def windows_of(audio: Audio, seconds: float) -> Iterator[Audio]:
+    """A recording that is shorter than a window stays as it is.
+
+    >>> import numpy as np
+    >>> from firstshot.common.audio.reading import audio_from
+    >>> [[each.start_seconds for each in windows_of(audio_from(np.zeros(frames), 100), 1)] for frames in (205, 230)]
+    [[0.0, 1.0], [0.0, 1.0, 1.3]]
+    """
+    size = min(frames_of_window(audio, seconds), audio.frames)
+    for number in range(window_count(audio, seconds)):
+        start = min(number * size, audio.frames - size)
+        yield audio.cut(start, start + size)
 
 
-def _seconds_at(recordings: Sequence[Audio], share: float) -> float:
-    """The length that recordings with this share of the audio stay under."""
-    seconds = [each.seconds for each in recordings]
-    return float(np.quantile(seconds, share, weights=seconds, method="inverted_cdf"))
-
-
-def training_windows(recordings: Sequence[Audio], seconds: float, place: object) -> list[Audio]:
-    recordings = _without_short(recordings, seconds)
-    count = sum(window_count(each, seconds) for each in recordings)
-    if count > MAX_TRAINING_CLIPS:
-        raise InputError(f"{place} holds more than {MAX_TRAINING_CLIPS:,} windows of {seconds:g} s. Fit on a part.")
-    if count < MIN_TRAINING_CLIPS:
-        raise InputError(
-            f"{place} gives {count} windows of {seconds:g} s, and a detector needs {MIN_TRAINING_CLIPS}. "
-            "Add recordings, or shorten --window."
-        )
-    return [window for each in recordings for window in windows_of(each, seconds)]
-
-
-def _without_short(recordings: Sequence[Audio], seconds: float) -> Sequence[Audio]:
-    """Short clips score high, so a few of them would lift the threshold over most faults."""
-    short = [each for each in recordings if is_short(each.seconds, seconds)]
-    others = [each for each in recordings if not is_short(each.seconds, seconds)]
-    if not short or sum(window_count(each, seconds) for each in others) < MIN_TRAINING_CLIPS:
-        return recordings
-    more = f" and {len(short) - 1:,} more" if len(short) > 1 else ""
-    logger.warning(
-        "Left out as shorter than a window of %.3g s: %s%s. If such recordings are usual, give a shorter --window.",
-        seconds, printable(str(short[0])), more,
-    )  # fmt: skip
-    return others
+def is_short(seconds: float, window: float) -> bool:
+    """Whether a recording is too short to be judged as a whole window is."""
+    return seconds < SHORT_SHARE * window

@@ -9,10 +9,10 @@ import numpy as np
 from firstshot.common import metrics
 from firstshot.common.audio.audio_files import Paths, name_of
 from firstshot.common.errors import InputError
-from firstshot.detector.finding import Finding
-from firstshot.detector.judge import Judge
-from firstshot.detector.model import Model
-from firstshot.detector.scan import RecordingScan
+from firstshot.detector import Detector
+from firstshot.monitor.finding import Finding
+from firstshot.monitor.judge import Judge
+from firstshot.monitor.scan import RecordingScan
 from firstshot.monitor.scan_progress import with_progress
 
 logger = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ class Check:
 
 
 def check(
-    model: Model,
+    model: Detector,
     healthy: Paths,
     faulty: Paths,
     *,
@@ -52,7 +52,7 @@ def check(
     skips_unreadable: bool = False,
 ) -> Check:
     """Score recordings whose state is known. Files that the model was fitted on are left out."""
-    judge = Judge(model.detector, None, channel, device)
+    judge = Judge(model, None, channel, device)
     scans = [RecordingScan(judge, recordings, skips_unreadable) for recordings in (healthy, faulty)]
     healthy_files = {path.resolve() for path in scans[0].files}
     if in_both := [path for path in scans[1].files if path.resolve() in healthy_files]:
@@ -65,7 +65,7 @@ def check(
     is_faulty = np.arange(len(scores)) >= len(normal)
     thresholds = []
     for rate in sorted({*RATES, judge.false_alarm_rate}, reverse=True):
-        threshold = model.detector.calibration(rate, channel).threshold
+        threshold = model.calibration(rate, judge.channels).threshold
         flagged = scores > threshold
         thresholds.append(
             Threshold(rate, threshold, float(flagged[~is_faulty].mean()), float(flagged[is_faulty].mean()))

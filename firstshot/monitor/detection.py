@@ -7,11 +7,11 @@ from pathlib import Path
 
 from firstshot.common.errors import UsageError
 from firstshot.common.storage.files import require_writable
-from firstshot.detector.cutting import window_count
-from firstshot.detector.finding import Finding
+from firstshot.detector.windows import window_count
 from firstshot.monitor import json_lines, text_lines
 from firstshot.monitor.event import Event
 from firstshot.monitor.event_report import EventReport, require_report_place
+from firstshot.monitor.finding import Finding
 from firstshot.monitor.gallery import Gallery
 from firstshot.monitor.raising import Alarms
 from firstshot.monitor.rule import FEWEST_WINDOWS

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from firstshot.detector.finding import Finding, Status
+from firstshot.monitor.finding import Finding, Status
 
 FAULT = "fault"
 DIGITS = 3  # of seconds

@@ -11,10 +11,10 @@ from firstshot.common.audio.audio_files import STREAM, name_of, printable
 from firstshot.common.audio.clip_media import MAX_SECONDS, ClipMedia, media_of
 from firstshot.common.progress_bars import progress
 from firstshot.common.storage.files import require_replaceable, write_text
-from firstshot.detector.finding import Finding, Status
 from firstshot.monitor import text_lines
 from firstshot.monitor.event import FAULT, Event
 from firstshot.monitor.evidence import rank_of
+from firstshot.monitor.finding import Finding, Status
 from firstshot.monitor.pictures import MAKER, SideBySide, headline, skipped_if_gone
 from firstshot.monitor.scan_summary import ScanSummary
 from firstshot.monitor.timeline import Timeline

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from firstshot.detector.finding import Finding, Status
 from firstshot.monitor.event import Event, Moment
+from firstshot.monitor.finding import Finding, Status
 from firstshot.monitor.rule import AlarmRule, Weights
 
 FULL = 1 - 1e-9  # a sum of fractions may round to just below 1

@@ -7,9 +7,9 @@ from pathlib import Path
 from firstshot.common.audio.audio_files import STREAM
 from firstshot.common.progress_bars import progress
 from firstshot.common.storage.files import write_bytes
-from firstshot.detector.finding import Finding, Status
 from firstshot.monitor.event import FAULT, Event
 from firstshot.monitor.evidence import rank_of
+from firstshot.monitor.finding import Finding, Status
 from firstshot.monitor.pictures import MAKER, SideBySide, skipped_if_gone
 from firstshot.monitor.scan_summary import ScanSummary
 from firstshot.monitor.text_lines import counted

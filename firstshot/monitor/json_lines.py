@@ -3,9 +3,9 @@
 import json
 from collections.abc import Sequence
 
-from firstshot.detector.finding import Finding, Status
 from firstshot.monitor.checking import Check
 from firstshot.monitor.event import DIGITS, Event, explained, hertz
+from firstshot.monitor.finding import Finding, Status
 from firstshot.monitor.scan_summary import ScanSummary
 
 Fields = dict[str, object]

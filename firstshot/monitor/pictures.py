@@ -16,9 +16,9 @@ import numpy as np
 from firstshot.common.audio.audio_files import name_of, printable
 from firstshot.common.errors import InputError
 from firstshot.common.explanation import Explanation
-from firstshot.detector.finding import Finding, Status
 from firstshot.detector.profile import Profile
 from firstshot.monitor.event import explained, hertz
+from firstshot.monitor.finding import Finding, Status
 from firstshot.monitor.text_lines import clock
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ class SideBySide:
         gc.collect()  # earlier figures are cycles, and would pile up
         why = finding.explanation if finding.status is Status.ANOMALY else None
         nearest, scale = why.nearest if why else profile.gain_of(finding.audio).nearest, profile.scale
-        previews = np.stack([scale.preview(finding.audio), profile.on(finding.channel).previews[nearest]])
+        previews = np.stack([scale(finding.audio), profile.on(finding.channel).previews[nearest]])
         spectra = Explanation("", 0, 0, 0, nearest, scale.spectrum(previews), scale.rate / 2, 0, "Mean spectrum")
         return cls(finding, profile, nearest, scale.decibels(previews), why or spectra, why is not None)
 

@@ -2,9 +2,9 @@
 
 from itertools import count
 
-from firstshot.detector.finding import Finding, Status
 from firstshot.monitor.event import FAULT, Event
 from firstshot.monitor.evidence import Evidence, size_of
+from firstshot.monitor.finding import Finding, Status
 from firstshot.monitor.rule import FEWEST_WINDOWS, AlarmRule, Weights
 
 # A passing noise may overdrive the recorder, but it is never silent: two such windows are enough.

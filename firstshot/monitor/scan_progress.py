@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from firstshot.common.progress_bars import progress_bar
-from firstshot.detector.finding import Finding
-from firstshot.detector.scan import RecordingScan
+from firstshot.monitor.finding import Finding
+from firstshot.monitor.scan import RecordingScan
 
 OF_FILES = "Scoring: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
 OF_STREAM = "Listening: {n:,.0f} s heard"

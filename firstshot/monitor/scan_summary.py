@@ -3,8 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from firstshot.detector.finding import Finding, Status
-from firstshot.detector.scan import RecordingScan
+from firstshot.monitor.finding import Finding, Status
+from firstshot.monitor.scan import RecordingScan
 
 
 @dataclass

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from firstshot.common.audio.audio_files import STREAM, name_of
-from firstshot.detector.finding import Finding, Status
-from firstshot.detector.judge import Judge
 from firstshot.monitor.checking import Check
 from firstshot.monitor.event import FAULT, Event, Moment, explained
+from firstshot.monitor.finding import Finding, Status
 from firstshot.monitor.healthy_sound import ENOUGH_WINDOWS, flag_rate_at
+from firstshot.monitor.judge import Judge
 from firstshot.monitor.rule import FEWEST_WINDOWS
 from firstshot.monitor.scan_summary import ScanSummary
 from firstshot.monitor.watching import healthy_sound_of

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from firstshot.detector.finding import Finding
+from firstshot.monitor.finding import Finding
 from firstshot.monitor.text_lines import clock
 
 COLUMNS = 720

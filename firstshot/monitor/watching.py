@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 
-from firstshot.detector.judge import Judge
-from firstshot.detector.model import Model
-from firstshot.detector.scan import Recordings, RecordingScan
+from firstshot.detector import Detector
 from firstshot.monitor.event import Event
 from firstshot.monitor.healthy_sound import HealthySound, windows_as_one
+from firstshot.monitor.judge import Judge
 from firstshot.monitor.raising import Alarms
 from firstshot.monitor.rule import DEFAULT_PER_WEEK, AlarmRule
+from firstshot.monitor.scan import Recordings, RecordingScan
 
 
 def watch(
-    model: Model,
+    model: Detector,
     recordings: Recordings,
     *,
     false_alarms_per_week: float = DEFAULT_PER_WEEK,
@@ -24,7 +24,7 @@ def watch(
 
     An open binary file is a stream. Its events are also yielded when they are raised, with no `end`.
     """
-    judge = Judge(model.detector, false_alarm_rate, channel, device)
+    judge = Judge(model, false_alarm_rate, channel, device)
     alarms = Alarms(rule_for(judge, false_alarms_per_week))
     scan = RecordingScan(judge, recordings)
 

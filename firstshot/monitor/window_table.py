@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Protocol
 
 from firstshot.common.storage.files import atomic, require_replaceable
-from firstshot.detector.finding import Finding
 from firstshot.monitor.event import hertz
+from firstshot.monitor.finding import Finding
 
 FIRST_COLUMNS = ("file", "score", "decision", "start", "end", "view", "low_hz", "high_hz", "nearest_normal")
 SIGNATURE = ",".join(FIRST_COLUMNS).encode() + rb"(?:,status,alarm(?:,channel)?)?\r?\n"

@@ -1,23 +1,26 @@
 """A run's clips on one channel: checked, screened, and with whatever else the networks learn from."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import compress
 from pathlib import Path
 
-import numpy as np
-
-from firstshot.common.audio.clip import MIN_TRAINING_CLIPS, Clip
+from firstshot.common.audio.features import Feature
 from firstshot.common.dcase.data_sources import find_machines, training_folders
 from firstshot.common.dcase.dataset import Dataset, Unit, load_dataset, load_training_units
-from firstshot.common.dcase.editions import SPLITS
+from firstshot.common.dcase.editions import SPLITS, Split
 from firstshot.common.errors import DownloadError, InputError
 from firstshot.common.method import Settings, SharedSettings
-from firstshot.detector.training_set import TrainingSet
+from firstshot.common.screening.copies import Opening, shared_clips
+from firstshot.common.screening.training_set import TrainingSet, screen, screening_features, usual_rate
+from firstshot.common.state import State
+from firstshot.common.storage.cache import Cache, digest
+from firstshot.common.storage.code_identity import code_digest
+from firstshot.common.system import Context
 from firstshot.options import Options
-from firstshot.runner.examination import Examination, examine
-from firstshot.runner.read_ahead import read_ahead
 
+MAX_SHARED_SHARE = 0.02  # of a section's test clips: the official data may hold a few in its training set too
 NO_LABELS = "It needs labelled development clips, normal and anomalous. Add dev_data/ to the data."
 
 
@@ -26,47 +29,37 @@ class RunData:
     options: Options
     folders: Mapping[str, Path]  # by machine
     channel: int
-    threads: int
-    _examinations: dict[tuple[str, str], Examination] = field(default_factory=dict)
+    cores: int
+    settings: Sequence[Settings] = ()  # of the kit's systems that will run, whose features the first read computes
+    _sets: dict[str, TrainingSet] = field(default_factory=dict)
     _shared: dict[str, Sequence[Unit] | InputError] = field(default_factory=dict)
 
     @cached_property
     def dataset(self) -> Dataset:
         """As it is on disk."""
-        read_ahead(self.folders.values(), self.channel, self.threads)
-        return load_dataset(self.folders, self.options.split, self.options.year, self.channel, self.threads)
-
-    @cached_property
-    def units(self) -> tuple[Unit, ...]:
-        """With the training clips that pass the screening."""
-        return self._all_screened(self.dataset.units)
-
-    def training_set(self, unit: Unit) -> TrainingSet:
-        """The challenge's labels are trusted, and its target domain is rare by design, so outliers stay in."""
-        (examination,) = self._examined([unit])
-        return TrainingSet(unit.train, examination.screening, keeps_outliers=True)
-
-    def leaks(self, unit: Unit) -> list[tuple[Clip, Clip]]:
-        """Each test clip that is also an audible training clip, after that clip."""
-        (examination,) = self._examined([unit])
-        return [(unit.train[train_row], unit.test[test_row]) for train_row, test_row in examination.leaks]
+        features_for = partial(_features_for, self.settings)
+        return load_dataset(self.folders, self.options.split, self.options.year, self.channel, self.cores, features_for)
 
     def training_units(self, settings: Settings) -> Sequence[Unit]:
         """What a method learns from. A fault in a shared set concerns its users alone, and is looked for once."""
         if not isinstance(settings, SharedSettings):
-            return self.units
-        options, sets = self.options, settings.training_sets
+            return self._screened(self.dataset.units)
+        sets = settings.training_sets
         if sets not in self._shared:
-            others = [each for each in SPLITS if each != options.split]
-            splits = [options.split, *others] if sets == "both" else [options.split]
             try:
-                folders = training_folders(options.data, splits, self.dataset.edition.year)
-                self._shared[sets] = self._all_screened(load_training_units(folders, self.channel, self.threads))
+                units = load_training_units(
+                    self._folders_of(sets), self.channel, self.cores, partial(_features_for, ())
+                )
+                self._shared[sets] = self._screened(units)
             except InputError as error:
                 self._shared[sets] = error
-        if isinstance(units := self._shared[sets], InputError):
-            raise units
-        return units
+        if isinstance(found := self._shared[sets], InputError):
+            raise found
+        return found
+
+    def lacks_other_set(self, settings: Settings) -> bool:
+        """Whether a network should learn from the development and the additional set, and only one is there."""
+        return isinstance(settings, SharedSettings) and settings.training_sets == "both" and self._has_one_set
 
     @cached_property
     def labelled(self) -> tuple[Unit, ...]:
@@ -78,25 +71,96 @@ class RunData:
             raise
         except InputError as error:
             raise InputError(f"{NO_LABELS} ({error})") from None
-        units = load_dataset(folders, "dev", year, self.channel, self.threads).units
+        units = load_dataset(folders, "dev", year, self.channel, self.cores).units
         labelled = [unit for unit in units if {each.anomalous for each in unit.test} == {False, True}]
         if not labelled:
             raise InputError(NO_LABELS)
-        return self._all_screened(labelled)
+        return self._screened(labelled)
 
-    def _examined(self, units: Sequence[Unit]) -> list[Examination]:
-        keys = [(unit.train_digest, unit.test_digest) for unit in units]
-        if new := {key: unit for key, unit in zip(keys, units, strict=True) if key not in self._examinations}:
-            self._examinations.update(zip(new, examine(list(new.values()), self.threads), strict=True))
-        return [self._examinations[key] for key in keys]
+    def notices(self) -> list[str]:
+        """Raises `InputError` if the test clips are in the training set."""
+        notices = []
+        for unit in self.dataset.units:
+            found = [*self._training_set(unit).notices(), *self._leaks(unit), *_other_rates(unit)]
+            notices += [f"{self.dataset.edition.unit_name(*unit.key)}: {notice}" for notice in found]
+        if ignored := [machine for machine, folder in self.folders.items() if (folder / "supplemental").is_dir()]:
+            notices.append(f"No system uses supplemental/, which is there for {', '.join(ignored)}.")
+        channels = max(each.audio.channels for unit in self.dataset.units for each in (*unit.train, *unit.test))
+        if channels > 1:
+            notices.append(
+                f"The clips have {channels} channels, and channel {self.channel} is heard. --channel chooses."
+            )
+        return notices
 
-    def _all_screened(self, units: Sequence[Unit]) -> tuple[Unit, ...]:
-        self._examined(units)  # together, which is faster
-        return tuple(map(self._screened, units))
+    @cached_property
+    def _has_one_set(self) -> bool:
+        return set(self._folders_of("both")) == set(self._folders_of("own"))
 
-    def _screened(self, unit: Unit) -> Unit:
-        """An entry needs scores for every machine, so one with hardly any sound keeps all that it has."""
-        training = self.training_set(unit)
-        if np.count_nonzero(training.kept) < MIN_TRAINING_CLIPS:
-            return unit
-        return replace(unit, train=tuple(training.recordings))
+    def _folders_of(self, sets: str) -> list[tuple[str, Path]]:
+        splits: list[Split] = [self.options.split]
+        splits += [each for each in SPLITS if sets == "both" and each not in splits]
+        return training_folders(self.options.data, splits, self.dataset.edition.year)
+
+    def _training_set(self, unit: Unit) -> TrainingSet:
+        """The one that the unit's `Detector` will have, which a shared network must know earlier."""
+        if unit.train_digest not in self._sets:
+            self._sets[unit.train_digest] = screen(unit.train, Context(0, Cache(), self.cores))
+        return self._sets[unit.train_digest]
+
+    def _screened(self, units: Sequence[Unit]) -> tuple[Unit, ...]:
+        return tuple(replace(unit, train=tuple(self._training_set(unit).clips)) for unit in units)
+
+    def _leaks(self, unit: Unit) -> Iterator[str]:
+        is_audible, context = ~self._training_set(unit).silent, Context(0, Cache(), self.cores)
+        audible, test = list(compress(unit.train, is_audible)), [each.audio for each in unit.test]
+
+        def compared() -> State:
+            openings = context.features(Opening(), [each.audio for each in unit.train])[is_audible]
+            pairs = shared_clips([each.audio for each in audible], test, openings, context.features(Opening(), test))
+            return State(notes={"pairs": pairs})
+
+        key = digest(code_digest(screen.__module__), unit.train_digest, unit.test_digest)
+        if not (pairs := context.cache.fetch("leaks", key, compared).notes["pairs"]):
+            return
+        example = f"train/{audible[pairs[0][0]].name} is the test clip {unit.test[pairs[0][1]].name}"
+        if len(pairs) > MAX_SHARED_SHARE * len(test):
+            raise InputError(
+                f"In {self.folders[unit.machine]}, {len(pairs)} of the {len(test)} test clips are also training clips, "
+                f"so their scores would mean nothing: {example}. Remove the copies from train/."
+            )
+        yield f"{len(pairs)} of the test clips are also training clips, and so score too low: {example}."
+
+
+def _features_for(settings: Sequence[Settings], path: Path, rate: int) -> list[Feature]:
+    screening = screening_features(rate) if path.parent.name == "train" else [Opening()]
+    return [*screening, *dict.fromkeys(feature for each in settings for feature in each.features(rate))]
+
+
+def _other_rates(unit: Unit) -> Iterator[str]:
+    usual = usual_rate([each.audio for each in unit.train])
+    if others := [each for each in (*unit.train, *unit.test) if each.audio.native_rate != usual]:
+        yield (
+            f"{len(others)} clips are not at {usual:,} Hz like the rest, such as {others[0].name} at "
+            f"{others[0].audio.native_rate:,} Hz. Resampling dulls the top of their spectrum, which the baselines and "
+            "the reports' systems take for a fault. Use the original files."
+        )
+
+
+def classifier_notices(systems: Sequence[str], training: Sequence[Unit]) -> list[str]:
+    """For systems that learn by telling machines and working conditions apart."""
+    machines = sorted({unit.machine for unit in training})
+    classes: dict[str, set[tuple[str, str]]] = {machine: set() for machine in machines}
+    for unit in training:
+        classes[unit.machine] |= {(each.section, each.attributes) for each in unit.train}
+    names, notices = ", ".join(systems), []
+    if len(machines) == 1:
+        notices.append(
+            f"{names}: the network hears only {machines[0]}. It learns by telling sounds apart, so expect less than "
+            "with several machines in --data."
+        )
+    if plain := [machine for machine in machines if len(classes[machine]) == 1]:
+        notices.append(
+            f"{names}: the clips of {', '.join(plain)} have no differing attributes, so the network need only "
+            "recognise the machine, and may overlook its faults."
+        )
+    return notices

@@ -7,14 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from firstshot.common.dcase.dataset import Unit
 from firstshot.common.errors import InputError, UsageError
 from firstshot.common.storage.cache import digest
 from firstshot.common.storage.files import locked, require_replaceable
-from firstshot.common.system import Context
-from firstshot.detector import Detector
+from firstshot.config.embedding_files import SIGNATURE, Embeddings, Provenance, embedding_file, joined, write_embeddings
 from firstshot.options import Options
-from firstshot.own.embedding_files import SIGNATURE, Embeddings, Provenance, embedding_file, joined, write_embeddings
 from firstshot.runner.jobs import Job
 from firstshot.runner.overview import brief
 from firstshot.runner.plan import Plan, make_plan
@@ -57,27 +54,21 @@ def embed(system: str, options: Options) -> Path:
 
 def _by_machine(job: Job, plan: Plan, report: Callable[[float], None]) -> dict[str, list[dict[str, Embeddings]]]:
     """For each of a machine's sections, the embeddings of each part."""
-    network, contexts = job.first_stage(1 if job.recipe.method.one_core else plan.cores, report)
-    dataset = plan.data_on(job.recipe.channel).dataset
     by_machine: dict[str, list[dict[str, Embeddings]]] = {}
-    for unit, context in zip(job.units, contexts, strict=True):
-        detector = job.detector(network, unit, context.part(0, 0.5))
-        whole = dataset.unit(unit.key) if job.recipe.hears_audio else unit
-        by_machine.setdefault(unit.machine, []).append(_embeddings(detector, unit, whole, context.part(0.5, 1)))
+    for unit, network in job.networks(1 if job.recipe.method.one_core else plan.cores, report):
+        detector, parts = job.detector(unit, network), {}
+        (member,) = detector.fitted_.members
+        is_learnt = np.zeros(len(unit.train), dtype=bool)
+        is_learnt[detector.kept_] = np.isnan(member.calibration[job.recipe.output])
+        # Also of the training clips that the screening left out, since the files must name every clip.
+        for part, clips, held_out in (
+            ("train", unit.train, ~is_learnt),
+            ("test", unit.test, np.full(len(unit.test), True)),
+        ):
+            values = member.embed(job.recipe.output, [each.audio for each in clips], network.context)
+            parts[part] = Embeddings([each.name for each in clips], values, held_out)
+        by_machine.setdefault(unit.machine, []).append(parts)
     return by_machine
-
-
-def _embeddings(detector: Detector, screened: Unit, whole: Unit, context: Context) -> dict[str, Embeddings]:
-    """Also of the training clips that the screening left out, since the files must name every clip."""
-    committee = detector.committee_
-    learnt = np.isnan(committee.members[0].calibration[committee.system])
-    learnt_from = {each.name for each, is_learnt in zip(screened.train, learnt, strict=True) if is_learnt}
-    found = {}
-    for part, recordings in zip(PARTS, (whole.train, whole.test), strict=True):
-        names = [each.name for each in recordings]
-        held_out = np.array([part == "test" or name not in learnt_from for name in names])
-        found[part] = Embeddings(names, committee.embed([each.audio for each in recordings], context), held_out)
-    return found
 
 
 def _origin(job: Job, plan: Plan) -> Provenance:

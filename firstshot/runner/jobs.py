@@ -1,8 +1,8 @@
 """A job is one recipe on one group of machines with one seed. Each stage is cached under a key of its inputs."""
 
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,19 +10,22 @@ import numpy as np
 from firstshot.common.dcase.dataset import Unit
 from firstshot.common.dcase.run_record import TUNED_ON_TEST
 from firstshot.common.method import Cost
+from firstshot.common.screening.training_set import screen
 from firstshot.common.state import State, grouped
 from firstshot.common.storage.cache import Cache, digest
-from firstshot.common.system import Context, System, TrainingData
+from firstshot.common.storage.code_identity import code_digest
+from firstshot.common.system import Context, TrainingData
+from firstshot.config import Config
 from firstshot.config.recipe import Recipe
 from firstshot.detector import Detector
-from firstshot.detector.fitting import network_key
-from firstshot.detector.member import trained_network, training_data
+from firstshot.detector.fitting import SharedNetwork, network_key
+from firstshot.detector.member import spread_over, trained_network, training_data
 
 
 @dataclass(frozen=True)
 class Job:
     recipe: Recipe
-    training: tuple[Unit, ...]  # what the network learns from
+    training: tuple[Unit, ...]  # what the network learns from, after screening
     units: tuple[Unit, ...]  # what is scored
     seed: int
     device: str
@@ -45,7 +48,7 @@ class Job:
         return [*self.recipe.caveats, TUNED_ON_TEST] if has_seen_labels else self.recipe.caveats
 
     def training_data(self) -> TrainingData:
-        return training_data([unit.train for unit in self.training], self.seed, self.labelled)
+        return training_data([unit.train for unit in self.training], self.labelled)
 
     def core_seconds_left(self) -> float:
         is_done = all(self.cache.has("scores", self._score_key(unit)) for unit in self.units)
@@ -58,58 +61,57 @@ class Job:
 
     def run(self, threads: int, report: Callable[[float], None]) -> list[State]:
         """For each unit: the groups `test` and `calibration` with each output's scores, and notes on the fit."""
-        network, contexts = self.first_stage(threads, report)
         try:
-            return [self._outcome(network, unit, context) for unit, context in zip(self.units, contexts, strict=True)]
+            return [self._outcome(unit, network) for unit, network in self.networks(threads, report)]
         finally:
-            vars(self).pop("_system", None)  # the plan keeps its jobs, and must not keep their networks
+            if self.recipe.source:
+                self.recipe.source.inputs_key(self.cache)
 
-    def first_stage(self, threads: int, report: Callable[[float], None]) -> tuple[State, list[Context]]:
-        """The network, and a context for each unit, which reports its part of what is left."""
+    def networks(self, threads: int, report: Callable[[float], None]) -> Iterator[tuple[Unit, SharedNetwork]]:
+        """Each unit with the trained network, and a context that reports its part of the work."""
         context = Context(self.seed, self.cache, threads, self.device, self.network_key, report)
         training_seconds = self._training_seconds_left()
         training_share = training_seconds and training_seconds / (training_seconds + self.cost.scoring)
-        network = trained_network(self.recipe, self.training_data(), context.part(0, training_share))
-        edges = np.linspace(training_share, 1, len(self.units) + 1).tolist()
-        return network, [context.part(edges[index], edges[index + 1]) for index in range(len(self.units))]
-
-    def detector(self, network: State, unit: Unit, context: Context) -> Detector:
-        # A network that was lost and trained again may differ, and must not meet the old one's detector.
-        key = digest(self._detector_key(unit), network.checksum)
-        return Detector.on_network(self.recipe, self._system, network, unit.train, context, key)
-
-    @cached_property
-    def _system(self) -> System:
-        """One for all units, so that a shared network is built once."""
+        state = trained_network(self.recipe, self.training_data(), replace(context.part(0, training_share), memo={}))
         with self.recipe.running():
-            return self.recipe.system(
-                Context(self.seed, self.cache, device=self.device, checkpoint_key=self.network_key)
-            )
+            system = self.recipe.system(context)
+        edges = np.linspace(training_share, 1, len(self.units) + 1).tolist()
+        for unit, start, stop in zip(self.units, edges, edges[1:], strict=False):
+            yield unit, SharedNetwork(state, system, replace(context.part(start, stop), memo={}))
+
+    def detector(self, unit: Unit, network: SharedNetwork) -> Detector:
+        """The challenge's labels are trusted, so no training clip is taken for a fault."""
+        config = Config({output: replace(self.recipe, output=output) for output in self.recipe.outputs})
+        channel = unit.train[0].audio.channel
+        detector = Detector(self.recipe.output, config=config, channel=channel, keep_outliers=True, seed=self.seed)
+        return detector.fit(unit.train, network=network)
 
     def _training_seconds_left(self) -> float:
         return 0 if self.cache.has("networks", self.network_key) else self.cost.training
 
-    def _outcome(self, network: State, unit: Unit, context: Context) -> State:
+    def _outcome(self, unit: Unit, network: SharedNetwork) -> State:
         def score() -> State:
-            started, fitting_share = time.monotonic(), len(unit.train) / (len(unit.train) + len(unit.test))
-            (member,) = self.detector(network, unit, context.part(0, fitting_share)).committee_.members
-            scores = member.score([each.audio for each in unit.test], context.part(fitting_share, 1))
-            fitted = member.to_state()
-            arrays = grouped("test", scores) | grouped("calibration", member.calibration)
-            arrays |= grouped("files", fitted.group("files"))
-            notes = network.notes | member.detector.notes
-            shown = {name: note for name, note in notes.items() if not name.startswith("_")}
-            seconds = time.monotonic() - started + network.notes["_seconds"] / len(self.units)
-            return State(arrays, {"parameters": member.parameters, "fit": shown, "seconds": seconds})
+            started, share = time.monotonic(), len(unit.train) / (len(unit.train) + len(unit.test))
+            detector = self.detector(unit, network._replace(context=network.context.part(0, share)))
+            (member,), audio = detector.fitted_.members, [each.audio for each in unit.test]
+            arrays = grouped("files", member.state.group("files"))
+            arrays["groups"] = np.nan_to_num(spread_over(member.state.arrays["groups"], detector.kept_)).astype(int)
+            for output, scored in detector.system_scores(audio, member.channel, network.context.part(share, 1)).items():
+                arrays[f"test/{output}"] = scored.test
+                arrays[f"calibration/{output}"] = spread_over(scored.calibration, detector.kept_)
+            notes = network.state.notes | member.detector.notes
+            return State(
+                arrays,
+                {
+                    "parameters": member.state.notes["parameters"],
+                    "fit": {name: note for name, note in notes.items() if not name.startswith("_")},
+                    "notices": detector.notices_,
+                    "seconds": time.monotonic() - started + network.state.notes["_seconds"] / len(self.units),
+                },
+            )
 
         return self.cache.fetch("scores", self._score_key(unit), score)
 
-    @cached_property
-    def _recipe_key(self) -> str:
-        return digest(self.network_key, self.recipe.detector_identity)
-
-    def _detector_key(self, unit: Unit) -> str:
-        return digest(self._recipe_key, unit.train_digest)
-
     def _score_key(self, unit: Unit) -> str:
-        return digest(self._detector_key(unit), unit.test_digest)
+        screening = code_digest(screen.__module__)
+        return digest(self.network_key, self.recipe.detector_identity, screening, unit.train_digest, unit.test_digest)

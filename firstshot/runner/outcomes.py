@@ -5,20 +5,16 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
 
-import numpy as np
-
-from firstshot.common.audio.clip import MIN_TRAINING_CLIPS
 from firstshot.common.backends.fusion import Ensemble, Scored
-from firstshot.common.dcase.dataset import Dataset, Unit
+from firstshot.common.dcase.dataset import Dataset
 from firstshot.common.dcase.run_record import TUNED_ON_TEST
 from firstshot.common.state import State
 from firstshot.config.recipe import Recipe
-from firstshot.detector.committee import with_ensembles
+from firstshot.detector.detector import with_ensembles
 from firstshot.runner.data import RunData
 from firstshot.runner.jobs import Job
 
 UnitKey = tuple[str, str]  # machine and section
-WILD_DEVIATIONS = 6  # above the mean of the other clips' calibration scores
 
 
 @dataclass(frozen=True)
@@ -37,6 +33,7 @@ class Outcome:
     parameters: dict[str, int | None]  # by network, so that an ensemble counts a shared one once; None if unknown
     seconds: dict[str, float]  # by fit, likewise
     channel: int | None = None  # if it is not the run's
+    notices: Mapping[UnitKey, list[str]] = field(default_factory=dict)
     attachments: Mapping[str, bytes] = field(default_factory=dict)
 
 
@@ -45,13 +42,13 @@ def system_outcome(
 ) -> Outcome:
     units = [unit for job in jobs for unit in job.units]
     by_unit = dict(zip([unit.key for unit in units], chain.from_iterable(states), strict=True))
-    settings = recipe.described()
+    settings = recipe.described() | ({"training_sets": "own"} if data.lacks_other_set(recipe.settings) else {})
     rate = settings.get("sample_rate") or states[0][0].notes["fit"].get("sample_rate")
     description = {"input_sampling_rate": f"{rate / 1000:g}kHz"} if rate and isinstance(rate, int | float) else {}
     parameters = max(each.notes["parameters"][recipe.output] for each in by_unit.values())
     return Outcome(
         summary=recipe.summary,
-        scores={unit.key: _scored(by_unit[unit.key], recipe.output, unit, data) for unit in units},
+        scores={key: _scored(each, recipe.output) for key, each in by_unit.items()},
         notes={key: each.notes["fit"] for key, each in by_unit.items()},
         settings=settings,
         changed_settings=recipe.changes(preset),
@@ -64,29 +61,13 @@ def system_outcome(
         parameters={jobs[0].network_key: parameters if recipe.counts_parameters else None},
         seconds={recipe.work: sum(each.notes["seconds"] for each in by_unit.values())},
         channel=recipe.channel,
+        notices={key: each.notes["notices"] for key, each in by_unit.items()},
         attachments={name: array.tobytes() for each in by_unit.values() for name, array in each.group("files").items()},
     )
 
 
-def _scored(state: State, output: str, screened: Unit, data: RunData) -> Scored:
-    whole = data.dataset.unit(screened.key)
-    by_name = dict(zip((each.name for each in screened.train), state.group("calibration")[output], strict=True))
-    calibration = np.array([by_name.get(each.name, np.nan) for each in whole.train])
-    alone = data.training_set(whole).screening.alone
-    return Scored(state.group("test")[output], _without_wild(calibration, alone))
-
-
-def _without_wild(calibration: np.ndarray, alone: np.ndarray) -> np.ndarray:
-    """A run fits the clips that stand alone, but one such as a dropout must not lift the threshold over all faults.
-
-    >>> _without_wild(np.array([1.0, 2, 1, 2, 3, 50]), np.arange(6) >= 4)
-    array([ 1.,  2.,  1.,  2.,  3., nan])
-    """
-    others = calibration[~alone & np.isfinite(calibration)]
-    if len(others) < MIN_TRAINING_CLIPS:
-        return calibration
-    is_wild = calibration > others.mean() + WILD_DEVIATIONS * others.std(ddof=1)
-    return np.where(alone & is_wild, np.nan, calibration)
+def _scored(state: State, output: str) -> Scored:
+    return Scored(state.group("test")[output], state.group("calibration")[output], state.arrays["groups"])
 
 
 def ensemble_outcome(name: str, ensemble: Ensemble, finished: Mapping[str, Outcome], dataset: Dataset) -> Outcome:

@@ -1,5 +1,6 @@
 """What a run will do and what it cannot, worked out and checked before any of it starts."""
 
+import logging
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,14 +16,16 @@ from firstshot.common.method import Group
 from firstshot.common.nets.hardware import Gpu, usable_cores, usable_gpus
 from firstshot.common.storage.cache import Cache
 from firstshot.config import Config, resolve_config
+from firstshot.config.catalogue import shared_fits
 from firstshot.config.recipe import Recipe
 from firstshot.config.sweeps import add_variants
-from firstshot.detector.fitting import device_for, shared_fits
+from firstshot.detector.fitting import device_for
 from firstshot.options import Options
-from firstshot.runner.data import RunData
+from firstshot.runner.data import RunData, classifier_notices
 from firstshot.runner.jobs import Job
-from firstshot.runner.notices import classifier_notices, data_notices
 from firstshot.runner.slurm import gpu_options
+
+logger = logging.getLogger(__name__)
 
 START_SECONDS = 3  # the imports of a method with a network
 SLURM_CORES = 4  # for each job
@@ -92,10 +95,17 @@ class Plan:
     def folder(self, seed: int) -> Path:
         return self.out if seed == self.options.seeds[0] else self.out / f"seed{seed}"
 
+    def tell(self, notice: str) -> None:
+        """Once, since many systems find the same, or the same of a few other clips."""
+        subject = notice.rpartition(": ")[0] or notice
+        if not any(each.startswith(subject) for each in self.notices):
+            logger.warning("%s", notice)
+            self.notices.append(notice)
+
     def data_on(self, channel: int | None) -> RunData:
         if channel is None or channel == self.data.channel:
             return self.data
-        other = RunData(self.options, self.data.folders, channel, self.data.threads)
+        other = RunData(self.options, self.data.folders, channel, self.data.cores)
         return self._other_channels.setdefault(channel, other)
 
 
@@ -106,8 +116,10 @@ def make_plan(options: Options) -> Plan:
     if options.device in ("cuda", "mps") and options.slurm is None and not lacking:
         _require_device(options.device, config, systems)
     folders = find_machines(options.data, options.split, options.year, options.machines)
-    data = RunData(options, folders, options.channel, options.cores or usable_cores())
-    plan = Plan(options, data, systems, _check_truth(data), left_out=lacking, notices=data_notices(data))
+    recipes_here = [each for name, each in config.recipes.items() if name in systems and each.channel is None]
+    settings = [each.settings for each in recipes_here if not each.is_own]
+    data = RunData(options, folders, options.channel, options.cores or usable_cores(), settings)
+    plan = Plan(options, data, systems, _check_truth(data), left_out=lacking, notices=data.notices())
     plan.must_run = systems if plan.is_named else [name for name, each in config.recipes.items() if each.must_run]
 
     for recipes in shared_fits(config, [name for name in systems if name not in lacking]):
@@ -121,6 +133,11 @@ def make_plan(options: Options) -> Plan:
     if classifiers := [step for step in plan.steps if step.jobs[0].recipe.method.classifies]:
         training = [unit for job in classifiers[0].jobs for unit in job.training]
         plan.notices += classifier_notices(list(dict.fromkeys(step.name for step in classifiers)), training)
+    if short := dict.fromkeys(step.name for step in plan.steps if data.lacks_other_set(step.jobs[0].recipe.settings)):
+        plan.notices.append(
+            f"{', '.join(short)}: the published recipe trains on the development and additional sets together, and "
+            f"--data holds only the {options.split} set. Expect other scores than with both."
+        )
     for name, ensemble in config.ensembles.items():
         if name in systems:
             if absent := [member for member in ensemble.weights if member in plan.left_out]:
@@ -175,10 +192,10 @@ def _jobs(plan: Plan, recipes: Mapping[str, Recipe], seed: int) -> list[Job]:
         raise InputError("It takes many hours without a GPU. Name it in --systems to run it all the same.")
     labelled = data.labelled if settings.wants_labels else ()
     device = device_for(settings, plan.options.device, settings.can_use_gpu and plan.has_gpu)
-    whole, jobs = Group(tuple(data.training_units(settings)), data.units, labelled), []
+    whole, jobs = Group(tuple(data.training_units(settings)), data.dataset.units, labelled), []
     with recipe.running():
         for group in settings.share_out(whole):
-            bound = recipe.bound_to(group.scored, data.dataset)
+            bound = recipe.bound_to(group.scored, data.dataset.edition, Cache())
             job = Job(bound, group.training, group.scored, seed, device, Cache(), group.labelled)
             jobs.append(replace(job, models=bound.models(job.training_data().fitted)))
     return jobs

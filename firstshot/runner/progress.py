@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from tqdm import tqdm
 
+from firstshot.common.audio.parallel import tune_process
 from firstshot.common.errors import InputError
 from firstshot.common.state import State
-from firstshot.process_tuning import tune_process
 from firstshot.runner.jobs import Job
 
 REFRESH_SECONDS = 0.25

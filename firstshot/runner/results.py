@@ -14,8 +14,8 @@ from firstshot.common.dcase.run_record import RECORD_NAME, RunRecord, UnitRecord
 from firstshot.common.dcase.score_files import UnitScores, official_files, score_files_in
 from firstshot.common.errors import InputError
 from firstshot.common.storage.files import locked, require_writable, visible, write_bytes
+from firstshot.config.stored import CALIBRATION_FOLDER, calibration_file
 from firstshot.eval.exports import REPORT_FILE, TABLE_FILE, require_own_results
-from firstshot.own.stored import CALIBRATION_FOLDER, calibration_file
 from firstshot.runner.outcomes import Outcome
 from firstshot.runner.plan import Plan
 
@@ -99,10 +99,10 @@ def write_system(plan: Plan, seed: int, system: str, outcome: Outcome) -> None:
             notes=outcome.notes[unit.key],
             **vars(calibration),
         )
-    notice = rate_notice(rate, min(each.calibration_clips for each in unit_records.values()))
-    if notice and notice not in plan.notices:
-        logger.warning("%s", notice)
-        plan.notices.append(notice)
+        for notice in outcome.notices.get(unit.key, ()):
+            plan.tell(f"{name}: {notice}")
+    if too_few := rate_notice(rate, min(each.calibration_clips for each in unit_records.values())):
+        plan.tell(too_few)
     texts |= official_files(data.edition, units)
     files = {name: text.encode() for name, text in texts.items()} | dict(outcome.attachments)
     record = _record(plan, seed, system, outcome, unit_records, sorted(files))

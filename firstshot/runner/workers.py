@@ -4,28 +4,38 @@ import os
 import queue
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from tqdm import tqdm
 
+from firstshot.common.audio.parallel import WorkerKilledError, side_by_side
 from firstshot.common.errors import InputError
 from firstshot.common.nets.hardware import Gpu
 from firstshot.common.state import State
 from firstshot.runner.jobs import Job
-from firstshot.runner.processes import processes_for, side_by_side, thread_shares
 from firstshot.runner.progress import Call, Returned, Start, advancing, perform
 
 PROCESSES_PER_GPU = 4  # each takes up to 1 GB of its memory
+MIN_CORE_SECONDS = 3  # less work does not repay the start of the processes
 
 
 def process_count(jobs: Sequence[Job], cores: int) -> int:
     """For jobs of one method."""
     method = jobs[0].recipe.method
-    if method.one_core:
-        return min(len(jobs), cores)
-    return processes_for(len(jobs), sum(job.core_seconds_left() for job in jobs), cores) if method.is_light else 1
+    repays_start = method.is_light and sum(job.core_seconds_left() for job in jobs) > MIN_CORE_SECONDS
+    return min(len(jobs), cores) if method.one_core or repays_start else 1
+
+
+def thread_shares(jobs: int, processes: int, cores: int) -> list[int]:
+    """For each job. The last ones may run with fewer beside them, and then take the cores that would be idle.
+
+    >>> thread_shares(5, processes=2, cores=2), thread_shares(3, processes=3, cores=16)
+    ([1, 1, 1, 1, 2], [5, 5, 5])
+    """
+    in_last_round = jobs % processes or processes
+    return [cores // processes] * (jobs - in_last_round) + [cores // in_last_round] * in_last_round
 
 
 class Workers(ExitStack):
@@ -106,6 +116,8 @@ def _gpu_queue(gpus: Sequence[Gpu]) -> Iterator[Start]:
         running.add(process)
         try:
             return process.submit(perform, call).result()
+        except BrokenExecutor:
+            return WorkerKilledError()
         finally:
             process.shutdown()
             running.discard(process)

@@ -21,7 +21,6 @@ from firstshot.common.nets.training import train
 from firstshot.common.nets.training_settings import Schedule
 from firstshot.common.nets.weights import to_arrays, with_weights
 from firstshot.common.state import Arrays, State, grouped
-from firstshot.common.storage.cache import seed_for
 from firstshot.common.system import Fit, Scores, TrainingData
 from firstshot.systems.baseline_ae.settings import AutoencoderSettings
 from firstshot.systems.baseline_ae.step import FlatAdam, FlatAutoencoder, replayed
@@ -82,7 +81,7 @@ class Vectors:
 
 class AutoencoderSystem(NetworkSystem[AutoencoderSettings, nn.Sequential]):
     def train(self, data: TrainingData) -> State:
-        device, seed = self.compute.device, seed_for(self.context.seed, data.fitted[0].machine)
+        device, seed = self.compute.device, self.context.seed
         with seeded(seed, self.context.threads, device):
             network = autoencoder(self.settings).to(device)
             vectors = Vectors([each.audio for each in data.fitted], self.settings, self.context.threads, device)

@@ -98,7 +98,7 @@ class GeneratedSystem(GaussianSystem[GeneratorSettings]):
 
     def _generate(self, network: State, clips: Sequence[Clip]) -> tuple[list[np.ndarray], list[str]]:
         """16-bit clips and their captions: normal and anomalous in turn, with the attributes of a training clip."""
-        seed = self.seed_of(clips)
+        seed = self.context.seed
         rows = np.resize(np.random.default_rng(seed).permutation(len(clips)), self.settings.proxy_pairs).tolist()
         captions = [caption(clips[row], anomalous) for row in rows for anomalous in (False, True)]
         seeds, proxies = [seed_for(seed, index) for index in range(len(captions))], []

@@ -73,7 +73,7 @@ def _gain(decibels: float | np.ndarray) -> float | np.ndarray:
 class PerturbSystem(GaussianSystem[PerturbSettings]):
     def fit(self, network: State, clips: Sequence[Clip], held_out: np.ndarray) -> Fit:
         audio = [each.audio for each in compress(clips, held_out)]
-        rate, count, seed = self.settings.sample_rate, self.settings.proxies_per_kind, self.seed_of(clips)
+        rate, count, seed = self.settings.sample_rate, self.settings.proxies_per_kind, self.context.seed
         order = np.random.default_rng(seed).permutation(len(audio)).tolist()
 
         def faulty(number: int) -> np.ndarray:

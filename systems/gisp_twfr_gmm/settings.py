@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal
 from pydantic import Field
 
 from firstshot.common.audio.clip import Clip
+from firstshot.common.audio.features import Feature
 from firstshot.common.audio.reading import Audio, open_audio
 from firstshot.common.dcase.dataset import Unit
 from firstshot.common.dcase.layout import wav_files
@@ -86,6 +87,12 @@ class GaussianSettings(Settings):
     def candidates(self) -> tuple[float, ...]:
         """The values of r to choose from."""
         return (0.0,)
+
+    def features(self, rate: int) -> list[Feature]:
+        """With several candidates, test clips need only the one that the fit will choose."""
+        from firstshot.systems.gisp_twfr_gmm.system import RankPooled
+
+        return [RankPooled.of(self)] if len(self.candidates) == 1 else []
 
 
 class SearchSettings(GaussianSettings):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import chain
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -18,7 +18,6 @@ from firstshot.common.backends.gaussian import Gaussian, fit_gaussian
 from firstshot.common.backends.smote import blend_count, plan_blends
 from firstshot.common.backends.whitening import Whitening
 from firstshot.common.state import Arrays, State
-from firstshot.common.storage.cache import seed_for
 from firstshot.common.system import Context, Fit, Scores, System
 from firstshot.systems.gisp_twfr_gmm.settings import GaussianSettings
 
@@ -48,6 +47,12 @@ def _weights(candidates: tuple[float, ...], frames: int) -> np.ndarray:
 class RankPooled:
     log_mel: LogMel
     candidates: tuple[float, ...]
+
+    @classmethod
+    def of(cls, settings: GaussianSettings) -> Self:
+        # torchaudio's defaults, which the authors' code uses.
+        log_mel = LogMel(settings.sample_rate, settings.fft_size, settings.hop, settings.bands, "htk", "reflect", 1e-10)
+        return cls(log_mel, settings.candidates)
 
     def __call__(self, audio: Audio) -> np.ndarray:
         return self.of_waveform(audio.read(self.log_mel.rate))
@@ -79,9 +84,7 @@ class Proxies(NamedTuple):
 class GaussianSystem(System[SettingsT]):
     def __init__(self, name: str, settings: SettingsT, context: Context) -> None:
         super().__init__(name, settings, context)
-        # torchaudio's defaults, which the authors' code uses.
-        log_mel = LogMel(settings.sample_rate, settings.fft_size, settings.hop, settings.bands, "htk", "reflect", 1e-10)
-        self.feature = RankPooled(log_mel, settings.candidates)
+        self.feature = RankPooled.of(settings)
 
     def fit(self, network: State, clips: Sequence[Clip], held_out: np.ndarray) -> Fit:
         return self.fit_with(clips, None)
@@ -121,9 +124,6 @@ class GaussianSystem(System[SettingsT]):
         clips = len(groups) - (np.bincount(groups).max() - 1)
         return self.settings.shrinkage if clips < MIN_CLIPS_PER_BAND * self.settings.bands else 0.0
 
-    def seed_of(self, clips: Sequence[Clip]) -> int:
-        return seed_for(self.context.seed, clips[0].machine, clips[0].section)
-
     def _oversample(self, clips: Sequence[Clip]) -> tuple[list[np.ndarray], np.ndarray]:
         """The features of the synthetic target clips, and the two clips that each is made from."""
         targets = np.flatnonzero(target_mask(clips))
@@ -133,7 +133,7 @@ class GaussianSystem(System[SettingsT]):
             return [], np.empty((0, 2), dtype=int)
         waveforms = [clips[index].audio.read(self.settings.sample_rate) for index in targets.tolist()]
         shares = defaultdict(list)
-        for first, second, share in plan_blends(waveforms, count, neighbours, self.seed_of(clips)):
+        for first, second, share in plan_blends(waveforms, count, neighbours, self.context.seed):
             shares[min(first, second), max(first, second)].append(share if first < second else 1 - share)
 
         def blended(pair: tuple[int, int]) -> list[np.ndarray]:

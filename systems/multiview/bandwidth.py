@@ -1,12 +1,18 @@
-"""Up to which frequency a clip can be trusted, and on which band a set of clips is compared."""
+"""What a clip's format has done to it: up to which frequency it can be trusted, and what lossy coding changes.
+
+The constants are judgements from clips that were resampled, or saved as MP3, AAC, Vorbis and Opus.
+"""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from firstshot.common.audio.clip import MIN_TRAINING_CLIPS
 from firstshot.common.audio.reading import Audio
-from firstshot.systems.multiview.spectrogram import EVEN_UP_TO_HZ, FINE, QUICK, analysis_rate
+from firstshot.common.audio.spectrogram import EVEN_UP_TO_HZ, FINE, QUICK, analysis_rate
+from firstshot.common.backends.backend import NormalFeatures
+from firstshot.systems.multiview.experts import ExpertSettings
 
 # Shares of a band. At its top, every recorder and resampler has a filter of its own.
 TRUSTED_SHARE = 15 / 16
@@ -18,6 +24,11 @@ USUAL_RATES = (8000, 11_025, 12_000, 16_000, 22_050, 24_000, 32_000, 44_100, 48_
 BELOW_CLIFF, ABOVE_CLIFF = (0.75, 0.9), 1.2  # in Nyquist frequencies of that rate
 CLIFF_DB, BOTTOMLESS_CLIFF_DB = 12, 50
 ROUNDING_NOISE_DB = -68  # of 16-bit samples at 16 kHz with dither, and a little more
+
+# An encoder drops quiet bands from some frames, which sounds like a fault to these experts.
+FOOLED_BY_CODING = ("quiet", "flutter")
+GAIN_DB, COLOUR_DB = 0.5, 0.4  # by how much encoders move the whole level, and a single band
+FAMILIAR_SHARE = 0.25  # of the training clips
 
 
 def trusted_hz(audio: Sequence[Audio], spectra: np.ndarray, rate: int) -> np.ndarray:
@@ -65,3 +76,19 @@ def shared_hz(trusted: np.ndarray, groups: np.ndarray) -> float:
         if 2 * len(holding) >= len(trusted) and can_calibrate:
             return float(hertz)
     return float(trusted.min())
+
+
+def differs_in_coding(audio: Audio, lossy_share: float) -> bool:
+    """Whether too few of the training clips were saved as this one was, with loss or without."""
+    return (lossy_share if audio.is_lossy else 1 - lossy_share) < FAMILIAR_SHARE
+
+
+def allowing_for_coding(settings: ExpertSettings, normal: NormalFeatures) -> tuple[ExpertSettings, NormalFeatures]:
+    """The experts that coding does not fool, and training clips that vary at least as much as it makes them.
+
+    A very steady machine would otherwise be flagged for a fraction of a dB. On any other, the blur changes little.
+    """
+    experts = [name for name in settings.experts if name not in FOOLED_BY_CODING] or settings.experts
+    rng = np.random.default_rng(0)
+    blur = rng.normal(0, COLOUR_DB, normal.values.shape) + rng.normal(0, GAIN_DB, (len(normal.values), 1))
+    return replace(settings, experts=experts), replace(normal, values=(normal.values + blur).astype(np.float32))

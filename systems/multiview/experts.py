@@ -21,14 +21,14 @@ MIN_ROUGHNESS_DB = 0.02
 class Expert:
     view: str
     title: str
-    hears: Literal["steady sound", "events", "rhythm"]
+    kind: Literal["steady sound", "events", "rhythm"]
     group_width: int | None = None  # bands that find their nearest normal clip together. Without it, all are whitened.
     shape_only: bool = False  # each group less its own mean, since noise moves the level
-    evened: bool = False  # see `evening`
+    scaled: bool = False  # see `band_scales`
     weight: float = 1  # before the training clips have their say. Experts that mostly agree share one.
 
     def fit(self, normal: NormalFeatures, matching: DensityKnn, threads: int) -> BackendFit:
-        scales = evening(normal.values) if self.evened else np.ones(normal.values.shape[1], np.float32)
+        scales = band_scales(normal.values) if self.scaled else np.ones(normal.values.shape[1], np.float32)
         fitted = self._backend(matching).fit(replace(normal, values=self.prepared(normal.values / scales)), threads)
         return BackendFit(fitted.model | {"scales": scales}, fitted.calibration)
 
@@ -60,7 +60,7 @@ def in_groups(values: np.ndarray, count: int, shape_only: bool = False) -> np.nd
     return parts
 
 
-def evening(values: np.ndarray) -> np.ndarray:
+def band_scales(values: np.ndarray) -> np.ndarray:
     """What to divide each band by before whitening, so that bands in which tones come and go count less.
 
     Whitening learns the smooth changes that noise makes, but few clips cannot teach it every stray tone. Those show as
@@ -74,18 +74,18 @@ def evening(values: np.ndarray) -> np.ndarray:
 
 EXPERTS = {
     "spectrum": Expert("spectrum", "Mean spectrum", "steady sound", weight=0.5),
-    "quiet": Expert("quiet", "Spectrum of quiet moments", "steady sound", evened=True, weight=0.5),
+    "quiet": Expert("quiet", "Spectrum of quiet moments", "steady sound", scaled=True, weight=0.5),
     "steady": Expert("spectrum", "Mean spectrum", "steady sound", group_width=32, shape_only=True, weight=0.5),
     "loud": Expert("loud", "Spectrum of the loudest moments", "events", group_width=16),
     "transients": Expert("transients", "Spectrum of the sharpest clicks", "events", group_width=8),
     "flutter": Expert("flutter", "Change from one moment to the next", "events", group_width=16),
-    "onsets": Expert("onsets", "Spectrum just after sudden rises in level", "events", evened=True),
+    "onsets": Expert("onsets", "Spectrum just after sudden rises in level", "events", scaled=True),
     "rhythm": Expert("rhythm", "Rhythm: the frequency is that of the strokes", "rhythm"),
 }
 
 
 @dataclass(frozen=True)
-class Hearing:
+class ExpertSettings:
     """Which experts listen, and to what: all that is decided before fitting."""
 
     views: Views

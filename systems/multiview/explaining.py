@@ -4,10 +4,9 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from firstshot.common.explanation import Explanation
-from firstshot.systems.multiview.experts import EXPERTS, Expert, Hearing
+from firstshot.systems.multiview.experts import EXPERTS, Expert, ExpertSettings
 from firstshot.systems.multiview.panel import Panel
-from firstshot.systems.multiview.rhythm import RATES, RATES_PER_OCTAVE
-from firstshot.systems.multiview.views import spectrogram_of
+from firstshot.systems.multiview.views import RATES, RATES_PER_OCTAVE, spectrogram_of
 
 RHYTHM_EDGES = np.append(RATES, RATES[-1] * 2 ** (1 / RATES_PER_OCTAVE)) / 2 ** (0.5 / RATES_PER_OCTAVE)
 
@@ -15,20 +14,22 @@ RHYTHM_EDGES = np.append(RATES, RATES[-1] * 2 ** (1 / RATES_PER_OCTAVE)) / 2 ** 
 def explained(panel: Panel, own: np.ndarray, scores: np.ndarray, normal: np.ndarray, rows: np.ndarray) -> Explanation:
     """From one clip's features and scores. The panel was fitted on these `rows` of the `normal` features."""
     surest = int(panel.votes(scores).argmax())
-    name, remembered = panel.hearing.experts[surest], rows[panel.models[surest]["rows"]]
+    name, remembered = panel.settings.experts[surest], rows[panel.models[surest]["rows"]]
     ratio = float(np.exp(scores[surest] - panel.locations[surest]))
     # A new tone also holds its band still. The level is then the larger change, and the one that people can check.
     shown = [name, "spectrum"] if name == "flutter" else [name]
-    offers = [_compared(panel.hearing, EXPERTS[each], own, normal, remembered) for each in shown]
+    offers = [_compared(panel.settings, EXPERTS[each], own, normal, remembered) for each in shown]
     return max(offers, key=lambda each: abs(each.change_db))._replace(view=name, ratio=ratio)
 
 
-def _compared(hearing: Hearing, expert: Expert, own: np.ndarray, normal: np.ndarray, rows: np.ndarray) -> Explanation:
+def _compared(
+    settings: ExpertSettings, expert: Expert, own: np.ndarray, normal: np.ndarray, rows: np.ndarray
+) -> Explanation:
     """The clip beside the nearest of the normal `rows`, in one view."""
     view = expert.view
-    values, memory = hearing.pick(own[None], view)[0], hearing.pick(normal, view)[rows]
+    values, memory = settings.pick(own[None], view)[0], settings.pick(normal, view)[rows]
     nearest = cdist(values[None], memory).argmin()
-    edges = RHYTHM_EDGES if view == "rhythm" else spectrogram_of(view).edges(hearing.views.rate)[: len(values) + 1]
+    edges = RHYTHM_EDGES if view == "rhythm" else spectrogram_of(view).edges(settings.views.rate)[: len(values) + 1]
     first, last, change = largest_change(values - memory[nearest])
     return Explanation(
         view=view,

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from pydantic import Field, field_validator
 
+from firstshot.common.audio.features import Feature
 from firstshot.common.backends.density_knn import DensityKnn
 from firstshot.common.dcase.dataset import Unit
 from firstshot.common.method import Cost, Method, Settings, audio_seconds
@@ -36,6 +37,12 @@ class MultiviewSettings(MatcherSettings):
     @property
     def experts(self) -> list[str]:
         return self.views.split(",")
+
+    def features(self, rate: int) -> list[Feature]:
+        from firstshot.common.audio.spectrogram import analysis_rate
+        from firstshot.systems.multiview.views import Views
+
+        return [Views(analysis_rate(self.sample_rate or rate))]
 
     def cost(self, training: Sequence[Unit], scored: Sequence[Unit]) -> Cost:
         return Cost(0, audio_seconds(scored) / 4000)

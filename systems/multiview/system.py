@@ -1,6 +1,5 @@
 """`multiview`: experts on several views of a clip, on the band that it and the training clips both hold."""
 
-import logging
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -10,24 +9,18 @@ import numpy as np
 
 from firstshot.common.audio.clip import Clip
 from firstshot.common.audio.reading import Audio
+from firstshot.common.audio.spectrogram import analysis_rate
 from firstshot.common.backends.backend import NormalFeatures
 from firstshot.common.backends.calibration import Calibration
-from firstshot.common.backends.density_knn import Matcher
 from firstshot.common.explanation import Explanation
 from firstshot.common.state import Arrays, State
 from firstshot.common.system import Context, Fit, Scores, System
-from firstshot.systems.multiview.bandwidth import shared_hz, trusted_hz
-from firstshot.systems.multiview.coding import allowing_for_coding, differs_in_coding
-from firstshot.systems.multiview.expert_weights import embedded
-from firstshot.systems.multiview.experts import Hearing
+from firstshot.systems.multiview.bandwidth import allowing_for_coding, differs_in_coding, shared_hz, trusted_hz
+from firstshot.systems.multiview.experts import ExpertSettings
 from firstshot.systems.multiview.explaining import explained
-from firstshot.systems.multiview.first_version import FirstVersion
-from firstshot.systems.multiview.panel import Panel
+from firstshot.systems.multiview.panel import Panel, embedded
 from firstshot.systems.multiview.settings import MultiviewSettings
-from firstshot.systems.multiview.spectrogram import analysis_rate
 from firstshot.systems.multiview.views import Views
-
-logger = logging.getLogger(__name__)
 
 
 class BandModel(NamedTuple):
@@ -36,7 +29,7 @@ class BandModel(NamedTuple):
     shift: float  # takes its threshold to that of the detector's own band
 
 
-class Verdicts(NamedTuple):
+class BandScores(NamedTuple):
     """On the clips that share one band with the training."""
 
     band: BandModel
@@ -52,37 +45,35 @@ class MultiviewSystem(System[MultiviewSettings]):
         super().__init__(name, settings, context)
         self._on_demand: dict[tuple[str, float, bool], BandModel] = {}
 
-    def fit(self, network: State, recordings: Sequence[Clip], held_out: np.ndarray) -> Fit:
-        audio = [each.audio for each in recordings]
+    def fit(self, network: State, clips: Sequence[Clip], held_out: np.ndarray) -> Fit:
+        audio = [each.audio for each in clips]
         rate = self.settings.sample_rate or sorted(each.native_rate for each in audio)[len(audio) // 2]
-        features, trusted = self._heard(audio, rate)
-        normal = NormalFeatures.about(features, recordings, held_out)
+        features, trusted = self._features(audio, rate)
+        normal = NormalFeatures.about(features, clips, held_out)
         highest_hz = shared_hz(trusted, normal.groups)
-        _report_empty_band(highest_hz, audio, rate)
 
-        panel, calibration = self._fit_band(self._hearing(rate, highest_hz), normal, trusted)
+        panel, calibration = self._fit_band(self._expert_settings(rate, highest_hz), normal, trusted)
         threshold = Calibration.from_scores(calibration).threshold
         for hertz in np.unique(trusted[trusted < highest_hz]):
-            unseen = self._fit_band(self._hearing(rate, hertz), normal, trusted)[1]
+            unseen = self._fit_band(self._expert_settings(rate, hertz), normal, trusted)[1]
             shifted = unseen + threshold - Calibration.from_scores(unseen).threshold
             calibration[trusted == hertz] = shifted[trusted == hertz]
         arrays = panel.arrays | {"features": features, "groups": normal.groups, "trusted_hz": trusted}
+        arrays["isolation"] = np.ones(len(clips))
+        arrays["isolation"][trusted >= highest_hz] = panel.isolation(int(np.sum(trusted >= highest_hz)))
         weights = dict(zip(self.settings.experts, np.exp(panel.log_weights).round(3).tolist(), strict=True))
         notes = {"sample_rate": rate, "highest_hz": highest_hz, "weights": weights}
         notes |= {"_threshold": threshold, "_lossy_share": sum(each.is_lossy for each in audio) / len(audio)}
+        notes["_notices"] = _narrow_band_notices(highest_hz, audio, rate)
         return Fit(State(arrays, notes), {self.name: calibration}, parameters=0)
 
     def score(self, network: State, detector: State, audio: Sequence[Audio]) -> Scores:
-        if first := self._first_version(detector):
-            return {self.name: first.score(audio)}
         scores = np.empty(len(audio))
-        for verdicts in self._by_band(detector, audio):
-            scores[verdicts.clips] = verdicts.band.panel.joined(verdicts.scores) + verdicts.band.shift
+        for found in self._by_band(detector, audio):
+            scores[found.clips] = found.band.panel.joined(found.scores) + found.band.shift
         return {self.name: scores}
 
     def explain(self, detector: State, audio: Sequence[Audio]) -> list[Explanation]:
-        if first := self._first_version(detector):
-            return first.explain(audio)
         by_clip: dict[int, Explanation] = {}
         for band, clips, features, scores in self._by_band(detector, audio):
             for clip, own, own_scores in zip(clips, features, scores, strict=True):
@@ -91,69 +82,63 @@ class MultiviewSystem(System[MultiviewSettings]):
 
     def embed(self, network: State, detector: State, audio: Sequence[Audio]) -> Arrays:
         """(clips, bands, values), on the detector's own band."""
-        if first := self._first_version(detector):
-            return {self.name: first.parts(audio)}
-        hearing = self._hearing(detector.notes["sample_rate"], detector.notes["highest_hz"])
-        features = self.context.features(hearing.views, audio)
-        return {self.name: embedded(hearing, _training_clips(detector), features)}
+        settings = self._expert_settings(detector.notes["sample_rate"], detector.notes["highest_hz"])
+        features = self.context.features(settings.views, audio)
+        return {self.name: embedded(settings, _training_clips(detector), features)}
 
-    def _heard(self, audio: Sequence[Audio], rate: int) -> tuple[np.ndarray, np.ndarray]:
+    def _features(self, audio: Sequence[Audio], rate: int) -> tuple[np.ndarray, np.ndarray]:
         """Each clip's features, and up to which frequency they can be trusted."""
         views = Views(analysis_rate(rate))
         features = self.context.features(views, audio)
         spectra = views.pick(features, "spectrum", views.rate / 2)
         return features, trusted_hz(audio, spectra, rate)
 
-    def _hearing(self, rate: int, highest_hz: float) -> Hearing:
-        return Hearing(Views(analysis_rate(rate)), highest_hz, self.settings.experts, self.settings.backend)
+    def _expert_settings(self, rate: int, highest_hz: float) -> ExpertSettings:
+        return ExpertSettings(Views(analysis_rate(rate)), highest_hz, self.settings.experts, self.settings.backend)
 
-    def _fit_band(self, hearing: Hearing, normal: NormalFeatures, trusted: np.ndarray) -> tuple[Panel, np.ndarray]:
+    def _fit_band(
+        self, settings: ExpertSettings, normal: NormalFeatures, trusted: np.ndarray
+    ) -> tuple[Panel, np.ndarray]:
         """On the clips that hold the band. The others' calibration scores are NaN."""
-        holds = trusted >= hearing.highest_hz
+        holds = trusted >= settings.highest_hz
         calibration = np.full(len(holds), np.nan)
-        panel, calibration[holds] = Panel.fit(hearing, normal.subset(holds), self.context.threads)
+        panel, calibration[holds] = Panel.fit(settings, normal.subset(holds), self.context.threads)
         return panel, calibration
 
-    def _by_band(self, detector: State, audio: Sequence[Audio]) -> Iterator[Verdicts]:
-        features, trusted = self._heard(audio, detector.notes["sample_rate"])
+    def _by_band(self, detector: State, audio: Sequence[Audio]) -> Iterator[BandScores]:
+        features, trusted = self._features(audio, detector.notes["sample_rate"])
         clips_by_kind = defaultdict(list)
         for clip, each in enumerate(audio):
             hertz = min(float(trusted[clip]), detector.notes["highest_hz"])
             clips_by_kind[hertz, differs_in_coding(each, detector.notes["_lossy_share"])].append(clip)
         for (hertz, other_coding), clips in clips_by_kind.items():
             band = self._band_model(detector, hertz, other_coding)
-            yield Verdicts(band, clips, features[clips], band.panel.scores(features[clips], self.context.threads))
+            yield BandScores(band, clips, features[clips], band.panel.scores(features[clips], self.context.threads))
 
     def _band_model(self, detector: State, hertz: float, other_coding: bool) -> BandModel:
-        hearing, trusted = self._hearing(detector.notes["sample_rate"], hertz), detector.arrays["trusted_hz"]
+        settings, trusted = self._expert_settings(detector.notes["sample_rate"], hertz), detector.arrays["trusted_hz"]
         rows = np.flatnonzero(trusted >= hertz)
         if hertz == detector.notes["highest_hz"] and not other_coding:
-            return BandModel(Panel.from_state(hearing, detector), rows, 0.0)
+            return BandModel(Panel.from_state(settings, detector), rows, 0.0)
         key = detector.checksum, hertz, other_coding
         if key not in self._on_demand:
             normal = _training_clips(detector)
             if other_coding:
-                hearing, normal = allowing_for_coding(hearing, normal)
-            panel, unseen = self._fit_band(hearing, normal, trusted)
+                settings, normal = allowing_for_coding(settings, normal)
+            panel, unseen = self._fit_band(settings, normal, trusted)
             shift = detector.notes["_threshold"] - Calibration.from_scores(unseen).threshold
             self._on_demand[key] = BandModel(panel, rows, shift)
         return self._on_demand[key]
-
-    def _first_version(self, detector: State) -> FirstVersion | None:
-        if "memory" not in detector.arrays:
-            return None
-        rate = self.settings.sample_rate or 16_000
-        return FirstVersion(Matcher(**detector.arrays), rate, self.settings.experts, self.context)
 
 
 def _training_clips(detector: State) -> NormalFeatures:
     return replace(NormalFeatures.of(detector.arrays["features"]), groups=detector.arrays["groups"])
 
 
-def _report_empty_band(highest_hz: float, audio: Sequence[Audio], rate: int) -> None:
-    if highest_hz < 0.75 * min(rate / 2, *(each.highest_hz for each in audio)):
-        logger.warning(
-            "The training audio has lost its upper band, to a lower rate before or to lossy coding. multiview "
-            "listens up to %.0f Hz. To hear more, record without either.",
-            highest_hz,
-        )
+def _narrow_band_notices(highest_hz: float, audio: Sequence[Audio], rate: int) -> list[str]:
+    if highest_hz >= 0.75 * min(rate / 2, *(each.highest_hz for each in audio)):
+        return []
+    return [
+        "The training audio has lost its upper band, to a lower rate before or to lossy coding. multiview "
+        f"listens up to {highest_hz:.0f} Hz. To hear more, record without either."
+    ]

@@ -18,7 +18,6 @@ from firstshot.common.nets.training import train
 from firstshot.common.nets.training_settings import Schedule
 from firstshot.common.nets.weights import to_arrays, with_weights
 from firstshot.common.state import Arrays, State
-from firstshot.common.storage.cache import seed_for
 from firstshot.common.system import Fit, Scores, TrainingData
 from firstshot.systems.thuee_scratch.settings import NfcdeeSettings
 
@@ -110,7 +109,7 @@ class NfcdeeSystem(NetworkSystem[NfcdeeSettings, FlowEnsemble]):
     def train(self, data: TrainingData) -> State:
         settings, machine = self.settings, data.fitted[0].machine
         windows, held_out = self._windows(data.fitted), self._windows(data.watched(self.context.seed))
-        seed = seed_for(self.context.seed, machine)
+        seed = self.context.seed
         with seeded(seed, self.context.threads, self.compute.device):
             network = FlowEnsemble(settings).to(self.compute.device)
             network.pooling.measure(windows)

@@ -6,9 +6,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import sklearn.base
+import sklearn.exceptions
 import soundfile
 import soxr
 from hums import hum, write
+from sklearn.model_selection import GridSearchCV, StratifiedKFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+from sklearn.utils.validation import check_is_fitted
 
 from firstshot.common.dcase.run_record import read_record
 from firstshot.common.dcase.score_files import read_folder
@@ -38,9 +43,11 @@ def test_arrays_files_a_run_and_a_saved_detector_give_the_same_scores(edition, s
     assert on_files.decision_function(test).tolist() == expected
     assert Detector.load("model").decision_function(arrays, **RATE).tolist() == expected
     assert Detector.load("model").threshold_ == read_record(Path("out", system)).units["GenFan_section_00"].threshold
-    if system == "multiview":  # the others draw random numbers, which the machine's name seeds
-        on_arrays = Detector(keep_outliers=True).fit([soundfile.read(path)[0] for path in train], **RATE)
-        assert on_arrays.decision_function(test).tolist() == expected
+    labels = {"domains": ["target" in each.name for each in train], "conditions": [each.stem[36:] for each in train]}
+    on_arrays = Detector(system, keep_outliers=True, **common).fit(
+        [soundfile.read(each)[0] for each in train], **labels, **RATE
+    )
+    assert on_arrays.decision_function(test).tolist() == expected
 
 
 def test_clips_come_in_any_container():
@@ -174,7 +181,7 @@ def test_each_distinct_channel_is_heard_and_the_faulty_one_named():
         write(f"normal/{seed}.wav", recording(seed))
     fit("normal").save("model")
     model = Model.load("model")
-    assert model.detector.committee_.channels == [0, 3]
+    assert model.fitted_.channels == [0, 3]
     (finding,) = model.detect(write("new.wav", recording(50, whine=0.05)), 0.02)
     assert (finding.flagged, finding.channel) == (True, 3)
     assert not next(model.detect("new.wav", 0.02, channel=0)).flagged
@@ -205,7 +212,7 @@ def test_a_fault_that_only_multiview_hears_is_set_aside_too(caplog):
         return rng.normal(size=32000) * (0.02 + 0.1 * knocks)
 
     clips = [*map(knocking, range(50)), knocking(50, period=5000)]
-    assert Detector("gisp_max_gmm").fit(clips, **RATE).kept_.all()
+    assert np.flatnonzero(~Detector("gisp_max_gmm").fit(clips, **RATE).kept_).tolist() == [50]
     detector = Detector().fit(clips, **RATE)
     assert (np.flatnonzero(~detector.kept_).tolist(), "others: clip 50" in caplog.text) == ([50], True)
     assert detector.predict([knocking(seed, period=5000) for seed in range(60, 66)], **RATE).all()
@@ -217,12 +224,78 @@ def test_a_clip_of_the_target_domain_is_never_set_aside():
     clips, domains = [*HUMS, hum(30, whine=0.05), hum(31, pitch=2000)], ["source"] * 25 + ["target"]
     for number, (clip, domain) in enumerate(zip(clips, domains, strict=True)):
         write(f"normal/section_00_{domain}_train_normal_{number:04d}_.wav", clip)
-    for detector in (Detector().fit(clips, domains=domains, **RATE), fit("normal").detector):
+    for detector in (Detector().fit(clips, domains=domains, **RATE), fit("normal")):
         assert np.flatnonzero(~detector.kept_).tolist() == [24]
 
 
 def test_subfolders_are_conditions_also_for_dcase_names():
     for seed in range(8):
         write(f"normal/{'fast' if seed % 2 else 'slow'}/section_00_source_train_normal_{seed:04d}_.wav", hum(seed))
-    detector = Detector("thuee_man", preset="tiny", steps=1).fit("normal")
-    assert detector.committee_.members[0].network.notes["condition_heads"] == 1
+    assert Detector("thuee_man", preset="tiny", steps=1).fit("normal").kept_.all()
+    with pytest.raises(InputError, match="two classes"):
+        Detector("thuee_man", preset="tiny", steps=1).fit("normal/fast")
+
+
+@pytest.mark.parametrize(
+    ("clips", "rate", "notice"),
+    [
+        (soxr.resample(hum(50), 16000, 8000), 8000, "the band is narrower"),
+        (hum(50, 0.3), 16000, "shorter than the 1 s"),
+    ],
+)
+def test_clips_that_differ_from_training_are_pointed_out_once(caplog, clips, rate, notice):
+    detector = Detector().fit(HUMS, **RATE)
+    detector.predict(hum(51), **RATE)
+    assert caplog.text == ""
+    for _ in range(2):
+        detector.predict(clips, rate)
+    assert caplog.text.count(notice) == 1
+
+
+def test_an_array_whose_scale_or_shape_cannot_be_meant_is_refused():
+    usual, at_integer_scale = (Detector().fit([each * scale for each in HUMS], **RATE) for scale in (1, 32768))
+    assert at_integer_scale.decision_function(hum(50) * 32768) == pytest.approx(
+        usual.decision_function(hum(50)), abs=1e-3
+    )
+    for detector, clips in ((usual, (hum(50) * 32768).round()), (at_integer_scale, hum(50))):
+        with pytest.raises(InputError, match="such as int16"):
+            detector.predict(clips, **RATE)
+    with pytest.raises(InputError, match="has 20 channels"):
+        usual.predict(np.transpose(HUMS[:20]), **RATE)
+
+
+def test_a_function_that_draws_or_remembers_is_refused():
+    rng, mean = np.random.default_rng(0), np.zeros(41)
+
+    def with_dropout(samples, rate):
+        return spectrum(samples, rate) * (rng.random(41) > 0.1)
+
+    def with_running_mean(samples, rate):
+        mean[:] = 0.99 * mean + 0.01 * spectrum(samples, rate)
+        return spectrum(samples, rate) - mean
+
+    for function in (with_dropout, with_running_mean):
+        with pytest.raises(InputError, match=r"\.eval\(\)"):
+            Detector(features=function).fit(HUMS, **RATE)
+
+
+def test_it_works_in_scikit_learns_pipelines_and_searches():
+    clips = np.array([*HUMS, *(hum(seed, whine=0.05) for seed in range(30, 36))])
+    y = np.arange(30) >= 24
+    with pytest.raises(sklearn.exceptions.NotFittedError):
+        check_is_fitted(Detector())
+    pipeline = make_pipeline(FunctionTransformer(np.negative), Detector(features=spectrum))
+    with pytest.raises(InputError, match="detector__sample_rate"):
+        pipeline.fit(clips, y)
+    check_is_fitted(pipeline.fit(clips, y, detector__sample_rate=16000)[-1])
+    assert (pipeline[-1].kept_.tolist(), pipeline.predict(clips[24:]).all()) == ((~y).tolist(), True)
+    search = GridSearchCV(Detector(features=spectrum), {"neighbours": [1, 3]}, scoring="roc_auc", cv=StratifiedKFold(2))
+    assert search.fit(clips, y, **RATE).best_score_ == 1
+    with pytest.raises(InputError, match="0 for a normal clip"):
+        Detector().fit(clips, np.where(y, -1, 1), **RATE)
+
+
+def test_a_model_records_what_it_was_fitted_with():
+    Detector(seed=3).fit(HUMS, **RATE).set_params(seed=7, keep_outliers=True, false_alarm_rate=0.2).save("model")
+    loaded = Detector.load("model")
+    assert (loaded.seed, loaded.keep_outliers, loaded.false_alarm_rate) == (3, False, 0.2)

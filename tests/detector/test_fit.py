@@ -11,7 +11,7 @@ from firstshot.systems.registry import SYSTEMS
 
 
 def test_a_long_recording_is_reported_with_times(monkeypatch):
-    monkeypatch.setattr("firstshot.detector.batches.WINDOWS_AT_ONCE", 4)
+    monkeypatch.setattr("firstshot.monitor.windows.WINDOWS_AT_ONCE", 4)
     model = fit(write("long.flac", hum(0, 30), 48000), window=2, false_alarm_rate=0.001)
     write("later.wav", np.hstack([hum(1, 12), hum(2, 2, whine=0.05), hum(3, 6.2)]), 44100)
     findings = list(model.detect("later.wav"))
@@ -96,7 +96,7 @@ def test_what_cannot_be_fitted_is_refused():
         write(f"stereo/{index}.wav", np.stack([np.zeros(16000), hum(index)], axis=1))
     with pytest.raises(InputError, match="another channel"):
         fit("stereo", channel=0)
-    assert fit("stereo").detector.committee_.channels == [1]
+    assert fit("stereo").fitted_.channels == [1]
     with pytest.raises(InputError, match="two classes"):
         fit("stereo", "thuee_man", channel=1)
     with pytest.raises(InputError, match="labelled anomalies"):
@@ -117,7 +117,7 @@ def test_fitting_and_detecting_cut_alike_whatever_the_files_last(window):
         write(f"normal/{seed}.wav", hum(seed, 8.7 * window))
     model = fit("normal", "gisp_max_gmm", window=window)
     findings = list(model.detect([write(f"new/{seed}.wav", hum(50 + seed, 9.4 * window)) for seed in range(10)]))
-    fitted_frames = {origin.frames for origin in model.detector.profile_.origins}
+    fitted_frames = {origin.frames for origin in model.profile_.origins}
     assert fitted_frames == {each.audio.frames for each in findings} == {round(16000 * window)}
     assert np.mean([each.flagged for each in findings]) <= 0.25
 
@@ -125,10 +125,10 @@ def test_fitting_and_detecting_cut_alike_whatever_the_files_last(window):
 def test_a_few_short_recordings_do_not_lift_the_threshold(caplog):
     for seed in range(20):
         write(f"normal/{seed}.wav", hum(seed, 3))
-    threshold = fit("normal").detector.threshold_
+    threshold = fit("normal").threshold_
     for seed in range(20, 26):
         write(f"normal/{seed}.wav", hum(seed, 0.4))
-    assert fit("normal").detector.threshold_ == threshold
+    assert fit("normal").threshold_ == threshold
     assert "20.wav and 5 more" in caplog.text
 
 
@@ -144,7 +144,7 @@ def test_one_long_recording_beside_a_snippet_sets_its_threshold_in_stretches():
     write("normal/long.wav", hum(0, 200))
     write("normal/snippet.wav", hum(1, 9))
     model = fit("normal")
-    assert (model.window, np.isfinite(model.detector.calibration_scores_).sum()) == (10, 21)
+    assert (model.window, np.isfinite(model.calibration_scores_).sum()) == (10, 21)
 
 
 @pytest.mark.parametrize(("name", "rate"), [("a.wav", 8000), ("a.wav", 11025), ("a.mp3", 16000), ("a.flac", 44100)])
@@ -155,3 +155,56 @@ def test_what_a_format_cannot_hold_is_no_fault(name, rate):
         for each in [("clean.wav", hum(50)), (name, hum(50), rate), (name, hum(50) + hum(51, pitch=1500), rate)]
     )
     assert saved - clean < 0.3 < faulty - saved
+
+
+def flagged_share(model, recordings):
+    return np.mean([each.flagged for each in model.detect(recordings)])
+
+
+@pytest.mark.parametrize(
+    "now_and_then",
+    [lambda seed: hum(seed, 4, whine=0.1), lambda seed: np.random.default_rng(seed).normal(0, 4e-4, 64000)],
+    ids=["a purge", "a rest in a quiet room"],
+)
+def test_what_recurs_is_a_way_of_running(now_and_then):
+    def cycles(*seeds):
+        return np.hstack(
+            [part for seed in seeds for part in (hum(seed, 25), now_and_then(seed + 50), hum(seed + 99, 25))]
+        )
+
+    model = fit(write("normal.wav", cycles(0, 1)), window=1)
+    findings = list(model.detect(write("new.wav", cycles(2)), false_alarm_rate=0.01))[25:29]
+    assert (model.kept_.all(), sum(each.flagged or each.has_trouble for each in findings) <= 1) == (True, True)
+
+
+def test_one_odd_day_stays_in_and_does_not_set_the_threshold():
+    for day in range(6):
+        write(f"normal/{day}.wav", hum(day, 15, whine=0.1 * (day == 2)))
+    model = fit("normal", window=1)
+    assert flagged_share(model, write("odd.wav", hum(50, 10, whine=0.1))) <= 0.3
+    assert flagged_share(model, write("squeal.wav", hum(51, 10) + hum(52, 10, pitch=6000) / 8)) == 1
+
+
+def test_each_channel_is_screened_alone(caplog):
+    def recording(seed, pitch, second_gain):
+        return np.c_[hum(seed, 20, pitch=pitch), second_gain * hum(seed + 50, 20, pitch=2000)]
+
+    write("normal/0.wav", recording(0, 440, 1))
+    write("normal/1.wav", recording(1, 900, 0))
+    fit("normal", window=1).save("model")
+    assert "Channel 1: Left out as wholly or mostly silent: 1.wav" in caplog.text
+    findings = list(Model.load("model").detect(write("new.wav", recording(2, 900, 0))))
+    assert {(each.status, each.channel) for each in findings} == {("no_signal", 1)}
+    assert np.mean([each.other_channels.flagged for each in findings]) <= 0.3
+
+
+def test_of_a_recording_and_its_mp3_the_lossless_one_is_fitted():
+    for name in ("normal/x.mp3", "normal/x.wav"):
+        write(name, hum(0, 12))
+    assert {name.split()[0] for name in fit("normal", window=1).profile_.names} == {"x.wav"}
+
+
+def test_more_audio_than_a_detector_takes_is_sampled(monkeypatch, caplog):
+    monkeypatch.setattr("firstshot.detector.recordings.MAX_TRAINING_CLIPS", 20)
+    starts = [origin.first_frame / 16000 for origin in fit(write("long.wav", hum(0, 60)), window=1).profile_.origins]
+    assert (len(starts), starts[0] < 10, starts[-1] > 50, "Of the 60 windows" in caplog.text) == (20, True, True, True)

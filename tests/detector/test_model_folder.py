@@ -17,7 +17,7 @@ def test_a_failure_leaves_the_earlier_model_and_csv_whole(cli, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr("firstshot.detector.model_folder.write_text", lambda *given: 1 / 0)
         fit(normal_folder(8)).save("model")
-    assert len(Model.load("model").detector.profile_.names) == 6
+    assert len(Model.load("model").profile_.names) == 6
     fit("normal").save("model")
     assert len(list(Path("model").glob("[!.]*"))) == 2
 
@@ -25,7 +25,7 @@ def test_a_failure_leaves_the_earlier_model_and_csv_whole(cli, monkeypatch):
 def test_a_version_1_model_still_gives_its_scores():
     model = Model.load(STORED)
     scores = [next(model.detect(write("new.wav", hum(50, whine=whine)))).score for whine in (0, 0.05)]
-    assert [*scores, model.detector.threshold_] == pytest.approx([0.1789, 0.775, 0.0756], abs=1e-3)
+    assert [*scores, model.threshold_] == pytest.approx([0.1789, 0.775, 0.0756], abs=1e-3)
 
 
 def test_a_version_1_model_cuts_a_long_file_as_it_did_also_once_saved_again():
@@ -40,7 +40,7 @@ def test_a_damaged_or_later_model_is_named():
     folder = shutil.copytree(STORED, Path("model"))
     record = json.loads((folder / "model.json").read_text())
     for change, message in [
-        ({"firstshot_model_format": 3}, "later firstshot"),
+        ({"firstshot_model_format": 4}, "later firstshot"),
         ({"window": 0.02}, "was edited"),
         ({"arrays": "1"}, "damaged"),
     ]:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from hums import hum
 
-from firstshot.detector import Detector, Model
+from firstshot.detector import Detector
 
 CHANGES = {
     ".": lambda seed: hum(seed),
@@ -24,7 +24,7 @@ CHANGES = {
 @cache
 def humming_model():
     """Fitted on arrays, in windows of one second."""
-    return Model(Detector().fit([hum(seed) for seed in range(700, 760)], sample_rate=16000))
+    return Detector().fit([hum(seed) for seed in range(700, 760)], sample_rate=16000)
 
 
 def played(script, first_seed=1000):

@@ -9,7 +9,7 @@ from humming_model import humming_model, objects_of, played, rows_of
 from hums import hum, normal_folder, write
 
 from firstshot.detector import fit
-from firstshot.detector.judge import Judge
+from firstshot.monitor.judge import Judge
 
 RELEASED_COLUMNS = "file,score,decision,start,end,view,low_hz,high_hz,nearest_normal"
 
@@ -99,14 +99,14 @@ def test_an_event_across_files_tells_where_it_starts_and_ends(detect):
 
 
 def test_unreadable_files_are_named_and_the_rest_is_written(detect, monkeypatch):
-    def hear_and_spoil(judge, window):
+    def load_and_spoil(judge, window):
         if window.audio.start_seconds == 2:
             Path("new/3.wav").write_bytes(b"gone")
-        return hear(judge, window)
+        return load(judge, window)
 
-    hear = Judge.hear
-    monkeypatch.setattr(Judge, "hear", hear_and_spoil)
-    monkeypatch.setattr("firstshot.detector.batches.WINDOWS_AT_ONCE", 1)
+    load = Judge.load
+    monkeypatch.setattr(Judge, "load", load_and_spoil)
+    monkeypatch.setattr("firstshot.monitor.windows.WINDOWS_AT_ONCE", 1)
     for number, samples in enumerate([played("."), np.zeros(0), played("F"), played("....."), played("F")]):
         write(f"new/{number}.wav", samples)
     Path("found.csv").write_text(f"{RELEASED_COLUMNS}\nold.wav\n")

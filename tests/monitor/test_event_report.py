@@ -10,8 +10,8 @@ from humming_model import humming_model, played
 from hums import hum, write
 
 from firstshot.common.audio.reading import audio_from
-from firstshot.detector import Model, Status, fit
-from firstshot.detector.finding import Finding, Window
+from firstshot.detector import Model, fit
+from firstshot.monitor.finding import Finding, Status, Window
 from firstshot.monitor.pictures import SideBySide
 from firstshot.monitor.timeline import COLUMNS, Timeline
 
@@ -36,7 +36,7 @@ def test_the_report_plays_training_audio_only_while_it_is_where_it_was(cli):
     page = Path("out/report.html").read_text(encoding="utf-8")
     assert (loudest_hertz(page), "a healthy window of the new audio" in page) == ([3500, 440], True)
     shutil.rmtree("normal")
-    assert Model.load("model").detector.profile_.training_audio(0, 0) is None
+    assert Model.load("model").profile_.training_audio(0, 0) is None
 
 
 def test_a_report_with_many_events_lists_all_and_shows_the_gravest(cli, monkeypatch):
@@ -68,6 +68,6 @@ def test_a_picture_holds_the_whole_band_of_a_wide_model():
     soundfile.write("normal.wav", rng.normal(0, 0.02, 8 * 48000), 48000)
     soundfile.write("new.wav", rng.normal(0, 0.02, 48000) + 0.1 * np.sin(np.arange(48000) * np.pi * 5 / 6), 48000)
     model = fit("normal.wav", window=1)
-    profile = model.detector.profile_
+    profile = model.profile_
     own, normal = SideBySide.of(next(model.detect("new.wav")), profile).images
     assert abs(profile.scale.hertz[(own - normal).mean(axis=1).argmax()] - 20_000) < 200

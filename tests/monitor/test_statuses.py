@@ -43,13 +43,13 @@ def test_a_dropout_is_no_signal_and_no_fault(is_stored):
 
 def test_a_machine_that_pauses_behind_a_noise_gate_has_no_dropouts():
     clips = [hum(seed) * (np.arange(16000) < 4000 + 200 * seed) for seed in range(24)]
-    model = Model(Detector().fit(clips[::2], sample_rate=16000))
+    model = Detector().fit(clips[::2], sample_rate=16000)
     new = write("new.wav", np.r_[clips[5], clips[7] + hum(0, whine=0.2) - hum(0)])
     assert [each.status for each in model.detect(new, 0.01)] == ["normal", "anomaly"]
 
 
 def test_audio_that_was_clipped_in_training_is_judged_as_any_other():
-    model = Model(Detector().fit(np.split(played("C" * 12), 12), sample_rate=16000))
+    model = Detector().fit(np.split(played("C" * 12), 12), sample_rate=16000)
     assert {each.status for each in model.detect(write("new.wav", played("CCC", 50)))} <= {"normal", "anomaly"}
 
 
@@ -73,7 +73,7 @@ def test_a_stop_does_not_clear_a_fault():
 
 def test_a_dead_microphone_leaves_the_other_channel_listening(caplog):
     clips = [np.c_[hum(seed), hum(seed + 100)] for seed in range(24)]
-    model = Model(Detector().fit(clips, sample_rate=16000))
+    model = Detector().fit(clips, sample_rate=16000)
     dead, fault = events_in(np.c_[played("0" * 12), played("......FFFFFF", 50)], model)
     assert [(each.kind, each.channel) for each in (dead, fault)] == [("no_signal", 0), ("fault", 1)]
     assert fault.start == 6

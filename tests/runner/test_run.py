@@ -12,6 +12,7 @@ from firstshot.common.dcase.layout import GENERATED_MARKER
 from firstshot.common.dcase.run_record import read_record
 from firstshot.common.dcase.score_files import read_folder
 from firstshot.common.errors import InputError
+from firstshot.common.system import TrainingData
 from firstshot.options import Options
 from firstshot.run import run
 from firstshot.runner.jobs import Job
@@ -112,7 +113,7 @@ def test_held_out_clips_reach_no_gradient_step_and_alone_calibrate(edition, data
     )
     quick_run(edition, systems=["ae_mse"], machines=["GenFan"])
     unit = dataset.units[0]
-    assert [each.name not in seen for each in unit.train] == held_out(unit.train, 0).tolist()
+    assert [each.name not in seen for each in unit.train] == held_out(unit.train).tolist()
     assert read_record(Path("out/ae_mse")).units["GenFan_section_00"].calibration_clips == 8
 
 
@@ -274,7 +275,9 @@ def test_a_network_that_was_trained_again_gets_a_new_detector(edition, monkeypat
     before = threshold()
     for kind in ("networks", "scores"):
         shutil.rmtree(Path("cache", kind))
-    monkeypatch.setattr("firstshot.systems.baseline_ae.system.seed_for", lambda *parts: 1)  # as a GPU would differ
+    train = AutoencoderSystem.train
+    # As a GPU would differ.
+    monkeypatch.setattr(AutoencoderSystem, "train", lambda system, data: train(system, TrainingData(data.fitted[1:])))
     assert threshold() != before
 
 

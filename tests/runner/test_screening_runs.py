@@ -55,14 +55,14 @@ def test_test_clips_in_the_training_set_are_refused_unless_they_are_very_few(own
     soundfile.write(add_training_clip(fan, 0), soundfile.read(leaked)[0] * 0.9, 16000, "PCM_24")
     with pytest.raises(InputError, match=f"{add_training_clip(fan, 0).name} is the test clip {leaked.name}"):
         fan_run(own_edition)
-    monkeypatch.setattr("firstshot.runner.notices.MAX_SHARED_SHARE", 0.1)
+    monkeypatch.setattr("firstshot.runner.data.MAX_SHARED_SHARE", 0.1)
     assert any(leaked.name in notice for notice in fan_run(own_edition).notices)
 
 
 def test_a_run_names_a_clip_that_stands_alone_and_keeps_it(own_edition, fan):
     fan_run(own_edition, "clean")
     soundfile.write(add_training_clip(fan, 0), np.sin(np.arange(16000) ** 1.5 / 99) / 3, 16000)
-    assert fan_run(own_edition).notices == ["Target-domain training clips that sound like no others, and are kept: 1."]
+    assert fan_run(own_edition).notices == []  # the target domain is rare by design
     scores = Path("gisp_max_gmm/anomaly_score_GenFan_section_00_test.csv")
     assert csvs("out")[scores] != csvs("clean")[scores]
     source = add_training_clip(fan, 0).rename(fan / "train/section_00_source_train_normal_9000_spd_120_hall_C.wav")
@@ -85,6 +85,18 @@ def test_other_rates_ignored_folders_and_too_low_a_false_alarm_rate_are_told(own
 def test_a_classifier_on_one_machine_says_what_that_costs(fan):
     finished = run(Options("dev", fan, systems="thuee_man", preset="tiny", settings={"thuee_man.steps": 1}))
     assert any("hears only GenFan" in notice for notice in finished.notices)
+
+
+def test_a_network_that_lacks_the_additional_set_says_so(own_edition):
+    def told():
+        finished = run(Options("dev", own_edition, systems="thuee_man", preset="tiny", settings={"thuee_man.steps": 1}))
+        record = finished.results[0][0].folder.record
+        is_told = any("holds only the dev set" in notice for notice in finished.notices)
+        return is_told, record.settings["training_sets"], len(record.training_data)
+
+    assert told() == (False, "both", 4)
+    shutil.rmtree(own_edition / "eval_data")
+    assert told() == (True, "own", 2)
 
 
 def test_a_copy_of_the_data_is_the_same_data(edition, own_edition, fan, monkeypatch):

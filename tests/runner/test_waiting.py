@@ -21,11 +21,11 @@ def terminal(monkeypatch, capsys):
 
 
 @pytest.mark.parametrize(("quiet_seconds", "is_shown"), [(0, True), (1000, False)])
-def test_reading_and_screening_have_a_bar_if_they_take_long(terminal, edition, monkeypatch, quiet_seconds, is_shown):
+def test_reading_has_a_bar_if_it_takes_long(terminal, edition, monkeypatch, quiet_seconds, is_shown):
     monkeypatch.setattr("firstshot.common.progress_bars.QUIET_SECONDS", quiet_seconds)
     of_run = terminal(lambda: run(Options("dev", data=edition, systems="gisp_max_gmm", machines="GenFan")))
     of_fit = terminal(lambda: Detector("gisp_max_gmm").fit(edition / "dev_data/raw/GenFan/train"))
-    assert ["Reading clips" in of_run, "Screening clips" in of_run, "Screening clips" in of_fit] == [is_shown] * 3
+    assert ["Reading clips" in of_run, "Reading clips" in of_fit] == [is_shown] * 2
 
 
 def test_packaging_folders_does_not_import_the_systems(tmp_path):

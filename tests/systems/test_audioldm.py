@@ -12,7 +12,7 @@ import torch
 from diffusers import AudioLDMPipeline
 
 from firstshot.common.dcase.clip_names import parse_name
-from firstshot.common.dcase.dataset import Unit, recording_of
+from firstshot.common.dcase.dataset import Unit, clip_of
 from firstshot.common.dcase.score_files import read_folder
 from firstshot.common.errors import InputError
 from firstshot.common.method import Group
@@ -50,7 +50,7 @@ def saved(tmp_path_factory):
     ],
 )
 def test_captions(machine, name, expected):
-    recording = recording_of(parse_name(name), machine, None)
+    recording = clip_of(parse_name(name), machine, None)
     assert [caption(recording, each) for each in (False, True)] == [
         f"The {word} sound of {expected}" for word in ("normal", "anomaly")
     ]

@@ -42,7 +42,7 @@ def test_blends_of_duplicates_and_of_mixed_lengths():
 def test_the_features_of_blends_are_those_of_the_blended_waveforms(dataset, context, settings):
     clips, system = dataset.units[0].train, GaussianSystem("gmm", settings, context)
     waveforms = [each.audio.read(16_000) for each in clips if each.is_target]
-    blends = plan_blends(waveforms, 26, 3, system.seed_of(clips))
+    blends = plan_blends(waveforms, 26, 3, context.seed)
     expected = [system.feature.of_waveform(blend.of(waveforms)) for blend in blends]
     np.testing.assert_allclose(np.sort(system._oversample(clips)[0], axis=0), np.sort(expected, axis=0), atol=0.01)
 
@@ -77,7 +77,7 @@ def test_the_system_traces_blends_to_the_target_recordings(dataset, context):
     features, parents = system._oversample(unit.train)
     assert len(features) == 26
     assert {unit.train[index].is_target for index in parents.flat} == {True}
-    assert system.fit(State(), unit.train, held_out(unit.train, 0)).detector.notes == {
+    assert system.fit(State(), unit.train, held_out(unit.train)).detector.notes == {
         "r": 0,
         "synthetic_clips": 26,
         "shrinkage": 0.1,
@@ -95,7 +95,7 @@ def test_few_long_recordings_keep_the_false_alarm_rate_on_both_sides_of_the_shri
     for seed in range(6):
         rng = np.random.default_rng(seed)
         train = [Clip(each, group=take) for take in range(5) for each in hum(f"{take}.wav", windows / 4, rng)]
-        fit = system.fit(State(), train, held_out(train, 0))
+        fit = system.fit(State(), train, held_out(train))
         scores = system.score(State(), fit.detector, hum("new.wav", 25, rng))["gmm"]
         rates.append((scores > np.quantile(fit.calibration["gmm"], 0.9, method="weibull")).mean())
     assert 0.05 < np.mean(rates) < 0.15
@@ -103,7 +103,7 @@ def test_few_long_recordings_keep_the_false_alarm_rate_on_both_sides_of_the_shri
 
 def test_the_embeddings_are_what_the_gaussian_scores(dataset, context):
     unit, system = dataset.units[0], GaussianSystem("gmm", GaussianSettings(), context)
-    detector, audio = system.fit(State(), unit.train, held_out(unit.train, 0)).detector, [unit.test[0].audio]
+    detector, audio = system.fit(State(), unit.train, held_out(unit.train)).detector, [unit.test[0].audio]
     assert set(detector.arrays) == {"mean", "factor", "log_normaliser"}
     expected = system.feature.log_mel.of(audio[0]).max(axis=0)
     np.testing.assert_array_equal(system.embed(State(), detector, audio)["gmm"], [expected])

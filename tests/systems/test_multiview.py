@@ -1,4 +1,3 @@
-import logging
 from dataclasses import replace
 from itertools import pairwise
 
@@ -10,15 +9,15 @@ import soxr
 
 from firstshot.common.audio.clip import Clip
 from firstshot.common.audio.reading import audio_from, open_audio
+from firstshot.common.audio.spectrogram import FINE, QUICK
 from firstshot.common.backends.backend import NormalFeatures
-from firstshot.common.backends.by_name import BACKENDS
 from firstshot.common.backends.calibration import Calibration
 from firstshot.common.state import State
 from firstshot.common.storage.cache import NoCache
 from firstshot.common.system import Context
+from firstshot.config.recipe import BACKENDS
 from firstshot.systems.multiview.bandwidth import trusted_hz
 from firstshot.systems.multiview.settings import MULTIVIEW, VIEWS, MultiviewSettings
-from firstshot.systems.multiview.spectrogram import FINE, QUICK
 from firstshot.systems.multiview.views import Views
 
 RATE = 16_000
@@ -147,11 +146,10 @@ def test_it_hears_the_whole_band_of_its_training_and_as_finely_below_8_khz(rate,
 
 
 @pytest.mark.parametrize("rates", [(RATE, 8000), (RATE, 8000, RATE), (RATE, 8000, 44_100)])
-def test_narrow_training_audio_is_compared_on_its_own_band_at_whatever_rate_it_was_saved(rates, caplog):
-    with caplog.at_level(logging.WARNING, "firstshot"):
-        fitted = Fitted(resampled(hiss(30), *rates))
+def test_narrow_training_audio_is_compared_on_its_own_band_at_whatever_rate_it_was_saved(rates):
+    fitted = Fitted(resampled(hiss(30), *rates))
     assert fitted.notes["highest_hz"] == 3500
-    assert ("listens up to 3500 Hz" in caplog.text) == (len(rates) == 3)
+    assert ("listens up to 3500 Hz" in str(fitted.notes["_notices"])) == (len(rates) == 3)
     assert fitted.flagged(saved(hiss(40, seed=1))) <= 0.25
     assert fitted.flagged(saved(hiss(5, seed=1) + tone(2000, 0.005, RATE))) == 1
 

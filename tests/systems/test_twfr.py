@@ -78,7 +78,7 @@ def test_at_r_0_it_is_max_gmm(dataset, context):
     unit = dataset.units[0]
 
     def scores(system):
-        detector = system.fit(State(), unit.train, held_out(unit.train, 0)).detector
+        detector = system.fit(State(), unit.train, held_out(unit.train)).detector
         return system.score(State(), detector, [each.audio for each in unit.test])["name"]
 
     fixed = PerturbSystem("name", PerturbSettings(r_max=0, proxies_per_kind=1), context)
@@ -91,7 +91,7 @@ def test_the_search_never_fits_the_clips_that_its_proxies_are_made_from(dataset,
         Whitening, "fit", lambda features, *rest, **named: sizes.append(len(features)) or fit(features, *rest, **named)
     )
     settings = PerturbSettings(r_step=0.5, proxies_per_kind=2, smote_ratio=0)
-    notes = PerturbSystem("name", settings, context).fit(State(), unit.train, held_out(unit.train, 0)).detector.notes
+    notes = PerturbSystem("name", settings, context).fit(State(), unit.train, held_out(unit.train)).detector.notes
     assert sizes[:4] == [26, 26, 26, 34]
     assert list(notes["proxy_score_by_r"]) == ["0.0", "0.5", "1.0"]
 

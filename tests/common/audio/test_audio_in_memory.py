@@ -7,14 +7,12 @@ import numpy as np
 import pytest
 import soundfile
 import soxr
-from recorded import RATE, encoded, hum, saved, stereo
+from recorded import RATE, hum, saved, stereo
 
 from firstshot.common.audio.file_tracks import WavTrack
-from firstshot.common.audio.known_clips import open_clips
 from firstshot.common.audio.reading import Audio, audio_from, open_audio
 from firstshot.common.audio.tracks import ArrayTrack
 from firstshot.common.errors import InputError
-from firstshot.common.storage.cache import Cache
 
 
 @pytest.mark.parametrize("dtype", ["int16", "int32", "float32", "float64"])
@@ -122,26 +120,6 @@ def test_a_piece_at_another_rate_is_exact_and_reads_only_its_surroundings(monkey
     monkeypatch.setattr(ArrayTrack, "read", lambda *given: asked.append(given[2] - given[1]) or read(*given))
     np.testing.assert_array_equal(audio.read(new_rate, 30 * new_rate, 31 * new_rate), whole[30 * new_rate :][:new_rate])
     assert sum(asked) < 21 * rate
-
-
-def test_known_clips_are_not_opened_again(monkeypatch):
-    paths = [saved("a.wav", hum(0)), encoded("b.mp3", hum(1), "mp3"), saved("c.wav", hum(2))]
-    first = open_clips(paths, 0, Cache(), 2)
-    expected = [open_audio(path).fingerprint for path in paths]
-    with monkeypatch.context() as patch:
-        patch.setattr("firstshot.common.audio.reading.file_track", None)
-        patch.setattr("firstshot.common.audio.reading.Audio.read_channels", None)
-        again = open_clips(paths, 0, Cache(), 2)
-        assert again == first
-        assert [each.fingerprint for each in pickle.loads(pickle.dumps(again))] == expected
-    np.testing.assert_array_equal(again[1].read(RATE), first[1].read(RATE))
-
-    saved("new.wav", hum(3)).replace("a.wav")
-    Path("c.wav").write_bytes(b"no audio")
-    changed, same, broken, missing = open_clips([*paths, Path("d.wav")], 0, Cache(), 1)
-    assert (changed.fingerprint != expected[0], same.fingerprint) == (True, expected[1])
-    assert ("c.wav cannot be read" in str(broken), "d.wav cannot be read" in str(missing)) == (True, True)
-    assert "no channel 1" in str(open_clips(paths[:1], 1, Cache(), 1)[0])
 
 
 def counted_reads(monkeypatch):

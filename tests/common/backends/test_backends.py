@@ -10,10 +10,10 @@ from scipy.stats import multivariate_normal
 from sklearn.covariance import LedoitWolf
 
 from firstshot.common.backends.backend import NormalFeatures
-from firstshot.common.backends.by_name import BACKENDS
 from firstshot.common.backends.whitening import Whitening, ledoit_wolf
 from firstshot.common.state import State
 from firstshot.common.storage.files import load_state, save_state
+from firstshot.config.recipe import BACKENDS
 
 
 @pytest.fixture(params=BACKENDS)
@@ -123,5 +123,5 @@ def test_the_gaussian_is_scikit_learns_ledoit_wolf(clips, width):
 
 
 def test_the_back_ends_do_not_load_scikit_learn():
-    code = "import sys, firstshot.common.backends.by_name; sys.exit('sklearn' in sys.modules)"
+    code = "import sys, firstshot.config.recipe; sys.exit('sklearn' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from firstshot.common.backends.calibration import Calibration, held_out
+from firstshot.common.backends.calibration import Calibration, held_out, outliers
 
 
 @pytest.mark.parametrize(
@@ -9,14 +9,29 @@ from firstshot.common.backends.calibration import Calibration, held_out
 )
 def test_the_held_out_set_has_each_domain_in_proportion(dataset, source, target, expected):
     unit = dataset.units[0]
-    mask = held_out(unit.train[:1] * source + unit.train[-1:] * target, seed=0)
+    mask = held_out(unit.train[:1] * source + unit.train[-1:] * target)
     assert (mask[:source].sum(), mask[source:].sum()) == expected
 
 
-def test_the_held_out_set_follows_the_seed(dataset):
-    first, again, other = (held_out(dataset.units[0].train, seed) for seed in (1, 1, 2))
-    assert (first == again).all()
-    assert (first != other).any()
+@pytest.mark.parametrize("seed", range(20))
+def test_no_single_stretch_sets_the_threshold(seed):
+    rng, groups = np.random.default_rng(seed), np.arange(400) // 40
+    scores = rng.normal(size=400)
+    assert not outliers(scores, groups).any()
+    scores[groups == seed % 10] += 30
+    scores[groups == (seed + 1) % 10] += 30 * (np.arange(40) < 3)
+    assert outliers(scores, groups).tolist() == (scores > 20).tolist()
+
+
+@pytest.mark.parametrize(("groups", "size"), [(4, 2), (8, 4), (5, 10), (30, 4)])
+@pytest.mark.parametrize("tail", [0.01, 0.6])
+def test_scores_that_are_alike_within_groups_count_for_less(groups, size, tail):
+    rng, numbers, rates = np.random.default_rng(0), np.arange(groups * size) // size, []
+    for _ in range(500):
+        scores = np.exp(tail * (0.97 * rng.normal(size=groups)[numbers] + 0.24 * rng.normal(size=len(numbers))))
+        calibration = Calibration.from_scores(scores, groups=numbers)
+        rates.append(calibration.decide(np.exp(tail * rng.normal(size=200))).mean())
+    assert 0.05 <= np.mean(rates) <= 0.15
 
 
 @pytest.mark.parametrize("count", [2, 8, 40, 100])

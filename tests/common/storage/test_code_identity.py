@@ -1,42 +1,48 @@
+import shutil
 from pathlib import Path
 
 import pytest
 
 from firstshot.common.storage import code_identity
-from firstshot.common.storage.code_identity import code_digest, identify_code
+
+MAN = "firstshot.systems.thuee_scratch.man"
+
+
+@pytest.fixture
+def key_of(monkeypatch):
+    """Of a module, in a copy of the kit as it is now."""
+    shutil.copytree(code_identity.KIT, "kit", ignore=shutil.ignore_patterns("__pycache__"))
+    monkeypatch.setattr(code_identity, "KIT", Path("kit"))
+    monkeypatch.setattr(code_identity, "_code_in", code_identity._code_in.__wrapped__)
+    return lambda module: code_identity.identify_code.__wrapped__(module).key
+
+
+def append(file, text):
+    with Path("kit", file).open("a") as opened:
+        opened.write(text)
+
+
+def test_a_network_outlasts_comments_and_changes_to_other_code(key_of):
+    before = key_of(MAN)
+    append("systems/thuee_scratch/settings.py", "# A comment\n")
+    for file in ("monitor/judge.py", "common/dcase/download.py", "systems/multiview/settings.py", "common/nets/hub.py"):
+        append(file, "CHANGED = 1\n")
+    assert key_of(MAN) == before
 
 
 @pytest.mark.parametrize(
-    "statement",
-    [
-        "from .helper import x",
-        "from . import helper",
-        "import mine.helper",
-        "from mine import (\n    other,\n    helper,\n)",
-        "def late():\n    try:\n        from mine.helper import x\n    finally:\n        pass",
-        "from .bare.deep import x",
-    ],
+    "file", ["systems/thuee_scratch/settings.py", "common/nets/training.py", "common/audio/spectral.py"]
 )
-def test_editing_a_helper_changes_the_key_however_it_is_imported(statement, monkeypatch, tmp_path):
-    Path("mine/bare").mkdir(parents=True)
-    for name in ("__init__", "helper", "other", "unused"):
-        Path(f"mine/{name}.py").write_text("x = 1")
-    Path("mine/bare/deep.py").write_text("from ..helper import x")
-    Path("mine/system.py").write_text(f"{statement}\nraise SystemExit('never run')")
-    monkeypatch.syspath_prepend(tmp_path)
-    before = code_digest("mine.system")
-    Path("mine/unused.py").write_text("x = 2")
-    assert code_digest("mine.system") == before
-    Path("mine/helper.py").write_text("x = 2")
-    assert code_digest("mine.system") != before
+def test_a_change_to_its_own_or_to_shared_code_counts(key_of, file):
+    before = key_of(MAN)
+    append(file, "CHANGED = 1\n")
+    assert key_of(MAN) != before
 
 
-def test_a_system_depends_on_the_libraries_that_it_uses_and_no_others(monkeypatch):
-    def key_after_upgrading(library):
-        monkeypatch.setattr(code_identity, "_versions", lambda name: {name: "2" if name == library else "1"})
-        return code_identity._identify("firstshot.systems.multiview.system").key
+def test_a_system_without_a_network_does_not_depend_on_torch(key_of, monkeypatch):
+    def key_after_upgrading(library, module="firstshot.systems.multiview.system"):
+        monkeypatch.setattr(code_identity, "version_of", lambda name: "2" if name == library else "1")
+        return key_of(module)
 
-    autoencoder = identify_code("firstshot.systems.baseline_ae.system")
-    assert "torch" in [*autoencoder.libraries, *autoencoder.missing]
-    assert key_after_upgrading("torch") == key_after_upgrading("pydantic") == key_after_upgrading(None)
-    assert key_after_upgrading("scipy") != key_after_upgrading(None)
+    assert key_after_upgrading("torch") == key_after_upgrading(None) != key_after_upgrading("scipy")
+    assert key_after_upgrading("torch", MAN) != key_after_upgrading(None, MAN)

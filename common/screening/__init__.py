@@ -1,0 +1,1 @@
+"""Which training clips are left out, and which belong together and so never calibrate each other."""

@@ -1,0 +1,139 @@
+"""From windows to findings: the score, the status and the explanation of each."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from firstshot.common.audio.parallel import extract
+from firstshot.common.audio.reading import Audio
+from firstshot.common.backends.calibration import MIN_SPREAD
+from firstshot.detector.channel_profile import Gain
+from firstshot.detector.detector import Detector
+from firstshot.detector.levels import Loudness
+from firstshot.monitor.finding import Finding, Status, Window
+
+Channels = tuple[int, ...]
+
+
+class LoadedWindow(NamedTuple):
+    """A window that has been read."""
+
+    window: Window
+    audio: Audio  # in memory
+    troubles: dict[int, Status | None]  # for each channel that is to be judged
+    loudness: dict[int, Loudness]  # likewise
+
+    @property
+    def channels(self) -> Channels:
+        return tuple(self.troubles)
+
+    def on_working_channels(self) -> "LoadedWindow":
+        return self._replace(troubles={channel: None for channel, trouble in self.troubles.items() if not trouble})
+
+
+class Judge:
+    def __init__(self, detector: Detector, false_alarm_rate: float | None, channel: int | None, device: str) -> None:
+        self.profile = detector.profile_
+        self.false_alarm_rate = detector.false_alarm_rate if false_alarm_rate is None else false_alarm_rate
+        self.channels = tuple(detector.fitted_.channels) if channel is None else (channel,)
+        self.calibration = detector.calibration(self.false_alarm_rate, self.channels)
+        self.detector = detector
+        self._context = replace(detector.new_context(), device=device)
+        self.threads = self._context.threads
+        self.healthy_scores = detector.assess([], self.channels)[0].unseen  # of training windows
+
+    def load(self, window: Window) -> LoadedWindow:
+        """Read it. A file that has changed or is damaged raises `InputError` here, and not later."""
+        for member in self.detector.fitted_.members if self.detector.fitted_.ensembles else ():
+            if member.recipe.channel is not None:
+                window.audio.on_channel(member.channel)  # refuses a file without it
+        audio = window.audio.loaded()
+        loudness = {each: Loudness.of(audio.on_channel(each)) for each in self.channels if each < audio.channels}
+        return LoadedWindow(window, audio, {each: self._trouble(each, own) for each, own in loudness.items()}, loudness)
+
+    def _trouble(self, channel: int, loudness: Loudness) -> Status | None:
+        if self.profile.on(channel).has_no_signal(loudness):
+            return Status.NO_SIGNAL
+        return Status.CLIPPED if self.profile.on(channel).is_clipped(loudness) else None
+
+    def findings(self, batch: Sequence[LoadedWindow]) -> list[Finding]:
+        """One for each window. One dead microphone does not stop the others from being judged."""
+        findings = self._judged(batch)
+        rows = [row for row, each in enumerate(batch) if any(each.troubles.values()) and None in each.troubles.values()]
+        for row, working in zip(rows, self._judged([batch[row].on_working_channels() for row in rows]), strict=True):
+            findings[row] = replace(findings[row], other_channels=working)
+        return findings
+
+    def _judged(self, batch: Sequence[LoadedWindow]) -> list[Finding]:
+        found: dict[int, Finding] = {}
+        for channels in {each.channels for each in batch}:
+            rows = [row for row, each in enumerate(batch) if each.channels == channels]
+            found |= zip(rows, self._judged_on(channels, [batch[row] for row in rows]), strict=True)
+        self._context.memo.clear()  # explaining needed the features of this batch again
+        return [found[row] for row in range(len(batch))]
+
+    def _judged_on(self, channels: Channels, batch: Sequence[LoadedWindow]) -> list[Finding]:
+        audio = [each.audio for each in batch]
+        scored = self._scores(channels, audio)
+        findings = [self._first_finding(loaded, *own) for loaded, own in zip(batch, scored, strict=True)]
+
+        anomalies = [row for row, each in enumerate(findings) if each.status is Status.ANOMALY]
+        estimates = extract(self._gains, [batch[row] for row in anomalies], self.threads, clips_per_batch=4)
+        gains = {row: own for row, own in zip(anomalies, estimates, strict=True) if own}
+        undone = [_without(audio[row], own) for row, own in gains.items()]
+        for row, own, rescored in zip(gains, undone, self._scores(channels, undone), strict=True):
+            findings[row] = self._with_gain_undone(findings[row], gains[row], *rescored)
+            if findings[row].status is Status.ANOMALY and findings[row].gain_db is not None:
+                audio[row] = own  # so that the explanation tells what else has changed
+
+        flagged = [own.on_channel(each.channel) for own, each in zip(audio, findings, strict=True) if each.flagged]
+        explanations = iter(self.detector.explain(flagged, self._context))
+        return [replace(each, explanation=next(explanations)) if each.flagged else each for each in findings]
+
+    def _scores(self, channels: Channels, audio: Sequence[Audio]) -> list[tuple[float, int]]:
+        """Each score, with the channel that gave it. Those of fewer channels are put on the scale of all."""
+        scored, winners = self.detector.assess(audio, channels, self._context)
+        scores = scored.test
+        if channels != self.channels:
+            own = scored.calibrate(self.false_alarm_rate)
+            stretch = self.calibration.spread / max(own.spread, MIN_SPREAD)
+            scores = self.calibration.threshold + stretch * (scores - own.threshold)
+        return list(zip(scores.tolist(), winners, strict=True))
+
+    def _first_finding(self, loaded: LoadedWindow, score: float, channel: int) -> Finding:
+        flagged = score > self.calibration.threshold
+        for status in (Status.NO_SIGNAL, Status.CLIPPED):
+            if affected := [each for each, trouble in loaded.troubles.items() if trouble is status]:
+                return Finding(loaded.window, affected[0], score, flagged, status, score)
+        quietness, loudness = self.profile.on(channel).quietness, loaded.loudness[channel]
+        if flagged and quietness.drops_out(loudness):  # even a short gap can raise a score far
+            return Finding(loaded.window, channel, score, flagged, Status.NO_SIGNAL, score, is_interrupted=True)
+        status = Status.ANOMALY if flagged else Status.NORMAL
+        is_interrupted = quietness.is_interrupted(loudness)
+        return Finding(loaded.window, channel, score, flagged, status, score, is_interrupted=is_interrupted)
+
+    def _gains(self, loaded: LoadedWindow) -> dict[int, Gain]:
+        """Of the channels whose level has moved further than healthy windows' do."""
+        gains = {channel: self.profile.gain_of(loaded.audio.on_channel(channel)) for channel in loaded.channels}
+        return {key: gain for key, gain in gains.items() if abs(gain.decibels) >= self.profile.on(key).least_gain_db}
+
+    def _with_gain_undone(self, finding: Finding, gains: dict[int, Gain], score: float, channel: int) -> Finding:
+        if score >= finding.score or finding.channel not in gains:
+            return finding
+        finding = replace(finding, score_without_gain=score)
+        if score <= self.calibration.threshold:
+            decibels = gains[finding.channel].decibels
+            ratio = abs(decibels) / self.profile.on(finding.channel).least_gain_db
+            return replace(finding, status=Status.LEVEL_CHANGE, gain_db=decibels, gain_ratio=ratio)
+        gain = gains.get(channel)
+        return replace(finding, channel=channel, gain_db=gain.decibels if gain and gain.is_flat else None)
+
+
+def _without(audio: Audio, gains: dict[int, Gain]) -> Audio:
+    """With each channel's gain undone."""
+    samples = audio.read_channels(audio.native_rate)
+    for channel, gain in gains.items():
+        samples[channel] *= np.float32(10 ** (-gain.decibels / 20))
+    return audio.with_samples(samples)
