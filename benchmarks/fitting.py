@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from firstshot.common.audio.clip import Clip
-from firstshot.common.audio.reading import open_audio
+from firstshot.common.audio.reading import audio_from, open_audio
 from firstshot.common.backends.calibration import held_out
 from firstshot.common.state import State
 from firstshot.common.storage.cache import NoCache
@@ -25,7 +25,8 @@ def windows(files, seconds, count):
         audio = files[number]
         frames = min(round(seconds * audio.native_rate), audio.frames)
         start = int(rng.integers(audio.frames - frames + 1))
-        recordings.append(Clip(audio.cut(start, start + frames).with_gain(rng.normal()), group=number))
+        samples = audio.read(audio.native_rate, start, start + frames) * 10 ** (rng.normal() / 20)
+        recordings.append(Clip(audio_from(samples, audio.native_rate), group=number))
     return recordings
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from firstshot.common import metrics
 from firstshot.common.audio.clip import target_mask
-from firstshot.common.backends.whitening import Whitening
+from firstshot.common.backends.gaussian import Whitening
 from firstshot.common.dcase.dataset import load_dataset
 from firstshot.common.dcase.layout import machine_folders
 from firstshot.common.storage.cache import NoCache

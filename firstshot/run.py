@@ -12,13 +12,17 @@ from firstshot.common.dcase.ground_truth import is_labelled
 from firstshot.common.errors import InputError, listed
 from firstshot.common.storage.files import write_text
 from firstshot.options import Options
-from firstshot.runner.outcomes import Outcome, ensemble_outcome, system_outcome
-from firstshot.runner.overview import brief, in_detail
-from firstshot.runner.plan import Plan, Step, make_plan
-from firstshot.runner.progress import run_bar
-from firstshot.runner.results import leftovers, prepared_folders, write_system
+from firstshot.runner.plan import Plan, Step, brief, in_detail, make_plan
+from firstshot.runner.results import (
+    Outcome,
+    ensemble_outcome,
+    leftovers,
+    prepared_folders,
+    system_outcome,
+    write_system,
+)
 from firstshot.runner.summary import Summary
-from firstshot.runner.workers import Workers
+from firstshot.runner.workers import Workers, run_bar
 
 if TYPE_CHECKING:
     from firstshot.submission.package import Package

@@ -7,8 +7,7 @@ from firstshot.systems.baseline_ae.settings import AUTOENCODER
 from firstshot.systems.discriminative.settings import BEATS_LORA, EAT_LORA, MULTIRES
 from firstshot.systems.gisp_panns.settings import PANNS
 from firstshot.systems.gisp_twfr_gmm.settings import MAX_GMM, TWFR_GMM, TWFR_PERTURB
-from firstshot.systems.multiview.encoder_settings import ENCODER_KNN
-from firstshot.systems.multiview.settings import MULTIVIEW
+from firstshot.systems.multiview.settings import ENCODER_KNN, MULTIVIEW
 from firstshot.systems.thuee_pretrained.settings import ENCODERS
 from firstshot.systems.thuee_scratch.settings import MAN, NFCDEE
 

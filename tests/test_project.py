@@ -26,6 +26,7 @@ def test_every_package_is_listed_for_the_wheel():
         "firstshot.detector",
         "firstshot.detector.older_formats",
         "firstshot.monitor",
+        "firstshot.monitor.output",
         "firstshot.runner",
     } | mapped == set(listed)
 

@@ -52,7 +52,6 @@ class Audio:
     channel: int
     frames: int
     _first: int = 0  # frame of the track
-    _decibels: float = 0.0
     # By channel. `replace` shares them with the copy, so a copy with other samples is made by the constructor.
     _fingerprints: dict[int, str] = field(default_factory=dict, compare=False, repr=False)
     _derived: dict[Hashable, Any] | None = field(default=None, compare=False, repr=False)
@@ -133,10 +132,7 @@ class Audio:
         wanted = range(self._first, self._first + self.frames)[start:stop]
         if not wanted:
             return np.zeros((self.channels, 0), np.float32)[channels]
-        samples = full_scale(self._track.read(wanted.start, wanted.stop, channels))
-        if self._decibels:
-            samples *= np.float32(10 ** (self._decibels / 20))
-        return samples
+        return full_scale(self._track.read(wanted.start, wanted.stop, channels))
 
     def loaded(self) -> Self:
         """The same audio with all its channels in memory, so that several uses read the file once.
@@ -184,7 +180,7 @@ class Audio:
         if not 0 <= start_frame < stop_frame <= self.frames:
             raise InputError(f"Frames {start_frame} to {stop_frame} are no piece of audio with {self.frames} frames.")
         frames, first = int(stop_frame - start_frame), self._first + int(start_frame)
-        return self if frames == self.frames else type(self)(self._track, self.channel, frames, first, self._decibels)
+        return self if frames == self.frames else type(self)(self._track, self.channel, frames, first)
 
     def on_channel(self, channel: int) -> Self:
         """The same stretch, from another microphone."""
@@ -196,15 +192,9 @@ class Audio:
         """The audio as if it had been saved at a lower rate, or itself if its own is no higher."""
         return self._at_rate(int(rate)) if rate < self.native_rate else self
 
-    def with_gain(self, decibels: float) -> Self:
-        """The audio louder or, for a negative gain, quieter. Nothing clips."""
-        if not decibels:
-            return self
-        return type(self)(self._track, self.channel, self.frames, self._first, self._decibels + float(decibels))
-
     def header(self) -> dict[str, Any]:
         """What `open_audio` found out about a file, with the fingerprints of all channels, as values for JSON."""
-        if not isinstance(self._track, FileTrack) or self.offset is not None or self._decibels:
+        if not isinstance(self._track, FileTrack) or self.offset is not None:
             raise ValueError("Only a whole file has a header. Ask the audio that `open_audio` returned.")
         values = {name: value for name, value in vars(self._track).items() if name != "source"}
         fingerprints = self._fingerprints_of(range(self.channels))
@@ -228,7 +218,7 @@ class Audio:
         track = ResampledTrack(
             **description, original=self._track, stretch=range(self._first, self._first + self.frames)
         )
-        return type(self)(track, self.channel, track.frames, 0, self._decibels)
+        return type(self)(track, self.channel, track.frames)
 
     def _fingerprints_of(self, channels: range) -> list[str]:
         if not all(channel in self._fingerprints for channel in channels):

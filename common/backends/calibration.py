@@ -112,10 +112,10 @@ def _effective_count(scores: np.ndarray, groups: np.ndarray) -> float:
     >>> _effective_count(np.repeat([1.0, 2, 3], 4), np.repeat([0, 1, 2], 4))
     3.0
     """
-    deviations = scores - scores.mean()
-    between = np.square(np.bincount(groups, deviations)).sum()
-    worth = len(deviations) * np.square(deviations).sum() / between if between else np.inf
-    return float(np.clip(worth, max(len(np.unique(groups)), MIN_CALIBRATION_SCORES), len(deviations)))
+    deviations, fewest = scores - scores.mean(), max(len(np.unique(groups)), MIN_CALIBRATION_SCORES)
+    between = np.square(np.bincount(groups, deviations)).sum() * fewest / (fewest - 1)
+    worth = len(scores) * np.square(deviations).sum() / between if between else np.inf
+    return float(np.clip(worth, fewest, len(scores)))
 
 
 @dataclass(frozen=True)
@@ -146,8 +146,9 @@ class Calibration:
         count = float(is_known.sum())
         if groups is not None:
             is_far = outliers(scores, groups)
-            # Outliers use up false alarms, but at most half of them.
-            false_alarm_rate = max(1 - (1 - false_alarm_rate) / (1 - is_far.sum() / count), false_alarm_rate / 2)
+            # Outliers use up false alarms: one group's at most a half of them, and all together four fifths.
+            used = np.minimum(np.bincount(groups[is_far]) / count, false_alarm_rate / 2).sum()
+            false_alarm_rate = max((false_alarm_rate - used) / (1 - used), false_alarm_rate / 5)
             is_known &= ~is_far
             count = _effective_count(scores[is_known], groups[is_known])
         scores = scores[is_known]
@@ -156,7 +157,9 @@ class Calibration:
         threshold = _with_above(scores, count, expected_above)
         if expected_above < MIN_EXCEEDING_SCORES:
             # Student's prediction bound, which allows for the error in the mean and spread of a few scores.
-            bound = location + stdtrit(count - 1, 1 - false_alarm_rate) * spread * np.sqrt(1 + 1 / count)
+            bound = location + stdtrit(count - 1, 1 - false_alarm_rate) * scores.std() * np.sqrt(
+                (count + 1) / (count - 1)
+            )
             threshold = max(bound, scores.min())  # the mean of equal scores can round to just below them
             if long_tailed:
                 # Very few scores hide a long upper tail from that bound: of 8, it lets 13% pass. With more, the floor
@@ -176,5 +179,4 @@ class Calibration:
 
 def _with_above(scores: np.ndarray, count: float, exceeding: float) -> float:
     """The quantile with so many gaps above it. A new score falls into each gap between `count` with equal chance."""
-    rank = (count + 1 - exceeding) * len(scores) / count
-    return float(np.quantile(scores, np.clip(rank / (len(scores) + 1), 0, 1), method="weibull"))
+    return float(np.quantile(scores, max(1 - exceeding / (count + 1), 0), method="weibull"))

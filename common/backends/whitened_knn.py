@@ -13,6 +13,7 @@ from firstshot.common.audio.parallel import extract, one_blas_thread
 from firstshot.common.backends.backend import BackendFit, NormalFeatures, folds, joined_bands
 from firstshot.common.backends.calibration import calibration_rows
 from firstshot.common.backends.density_knn import RESOLUTION, SparsenessSettings, best_ratios
+from firstshot.common.backends.gaussian import Whitening, ledoit_wolf, left_out_distance
 from firstshot.common.backends.neighbours import (
     MAX_MEMORY,
     distinct,
@@ -21,7 +22,6 @@ from firstshot.common.backends.neighbours import (
     remembered,
     squared_distances,
 )
-from firstshot.common.backends.whitening import Whitening, ledoit_wolf, left_out_distance
 from firstshot.common.state import Arrays
 
 FOLDS, FOLDS_OF_FEW, FEW_CLIPS = 10, 40, 100

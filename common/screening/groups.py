@@ -46,11 +46,7 @@ def find_groups(
     `spectra` is (2, clips, bands), mean and loudest, in the order of recording. `conditions` numbers the working
     conditions that are labelled. New clips will have those too, so none of them is left out whole.
     """
-    groups = np.empty(len(files), dtype=int)
-    for condition in np.unique(conditions):
-        own = conditions == condition
-        groups[own] = condition * len(files) + _groups_in_order(spectra[0, own], numbered(files[own].tolist()))
-
+    leaders = np.arange(len(files))  # the first clip of each one's cluster
     is_rare = np.zeros(len(files), dtype=bool)
     mean, loudest = spectra - spectra.mean(axis=2, keepdims=True)  # a copy may have another gain
     for view in (loudest, mean):
@@ -59,10 +55,16 @@ def find_groups(
             is_few = len(rows) <= RARE_SHARE * len(files)
             is_one_event = len(rows) <= MAX_ALIKE_BY_CHANCE or (is_few and rows[-1] - rows[0] < len(rows))
             if width_db < BELOW_CHANCE * chance_db or (is_one_event and not is_labelled):
-                groups[rows] = groups[rows[0]]
+                leaders[rows] = leaders[rows[0]]
             elif view is mean and is_few and not is_labelled:
                 is_rare[rows] = True
-    return numbered(groups.tolist()), is_rare & (2 * is_rare.sum() < len(files))  # rare only beside what is common
+    is_rare &= 2 * is_rare.sum() < len(files)  # nothing is rare where nothing is common
+
+    groups, is_leader = np.empty(len(files), dtype=int), np.isin(range(len(files)), leaders)
+    for condition in np.unique(conditions[is_leader]):
+        own = is_leader & (conditions == condition)
+        groups[own] = condition * len(files) + _groups_in_order(spectra[0, own], numbered(files[own].tolist()))
+    return numbered(groups[leaders].tolist()), is_rare
 
 
 def _groups_in_order(spectra: np.ndarray, files: np.ndarray) -> np.ndarray:
@@ -104,7 +106,7 @@ def _clusters(spectra: np.ndarray) -> Iterator[tuple[list[int], float]]:
             nearest = np.argpartition(block[row], most)[:most]
             nearest = nearest[np.argsort(block[row, nearest])]
             squares = block[row, nearest]
-            for last in np.flatnonzero(squares[1:] > GAP**2 * squares[:-1])[:1]:
+            for last in np.flatnonzero(squares[1:] > GAP**2 * squares[:-1]):
                 members = tuple(sorted([own.start + row, *nearest[: last + 1]]))
                 votes[members] += 1
                 widths[members] = np.sqrt(squares[last] / spectra.shape[1])

@@ -33,7 +33,7 @@ def fit(
     from firstshot.detector import fit
     from firstshot.detector.model_folder import require_free
     from firstshot.monitor.judge import Judge
-    from firstshot.monitor.text_lines import threshold_lines
+    from firstshot.monitor.output.text_lines import threshold_lines
 
     require_free(model)
     fitted = fit(
@@ -80,8 +80,7 @@ def detect(
     from firstshot.monitor.detection import Detection, Outputs
     from firstshot.monitor.judge import Judge
     from firstshot.monitor.rule import require_alarm_rate
-    from firstshot.monitor.scan import RecordingScan
-    from firstshot.monitor.scan_summary import ScanSummary
+    from firstshot.monitor.scan import RecordingScan, ScanSummary
 
     source = _stream_among(recordings) or recordings
     require_alarm_rate(false_alarms_per_week)
@@ -121,8 +120,8 @@ def check(
     """Judge a model on recordings whose state you know: its AUC, its hits and false alarms, and its worst mistakes."""
     from firstshot.detector import Detector
     from firstshot.monitor import check
-    from firstshot.monitor.json_lines import check_json
-    from firstshot.monitor.text_lines import check_lines
+    from firstshot.monitor.output.records import check_json
+    from firstshot.monitor.output.text_lines import check_lines
 
     fitted = Detector.load(model, config=config)
     result = check(fitted, healthy, faulty, channel=channel, device=device, skips_unreadable=True)

@@ -191,7 +191,7 @@ def _report(runs: Iterable["Run"], verbose: bool) -> None:
     from firstshot.eval.exports import REPORT_FILE
     from firstshot.eval.table_formats import without_repeated_notes
     from firstshot.eval.tables import brief_tables
-    from firstshot.runner.overview import by_reason
+    from firstshot.runner.plan import by_reason
 
     failures: dict[str, str] = {}
     for finished in runs:

@@ -1,15 +1,31 @@
-"""The defaults, then the preset, then the config file, then `--set`."""
+"""The defaults, then the preset, then installed systems and the config file with its own, then `--set`."""
 
+import logging
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from firstshot.common.backends.backend import Backend
+from firstshot.common.backends.fusion import Ensemble
 from firstshot.common.errors import UsageError, require_known
+from firstshot.common.method import Method
 from firstshot.common.storage.yaml_files import read_mapping
-from firstshot.config.catalogue import Change, Config, block, parse_change, targets_and_values
-from firstshot.config.declarations import add_ensemble, add_plugins, add_system
-from firstshot.config.recipe import recipes_of
+from firstshot.config.catalogue import Change, Config, block, checked_weights, parse_change, targets_and_values
+from firstshot.config.features import FeatureFunction
+from firstshot.config.own_code import OwnCode
+from firstshot.config.own_recipes import (
+    FUNCTION,
+    STORED,
+    FunctionRecipe,
+    MethodRecipe,
+    StoredRecipe,
+    as_method,
+    load_method,
+)
+from firstshot.config.recipe import DEFAULT_BACKEND, Recipe, backend_name, backend_named, recipes_of
 from firstshot.systems.registry import ENSEMBLES, METHODS
 
 PRESETS = ("paper", "fast", "tiny")
@@ -17,6 +33,11 @@ SET_OPTION = "--set"
 
 # As `--set` takes them, or as {"ae.epochs": 20}, or as {"ae": {"epochs": 20}}.
 Assignments = Sequence[str] | Mapping[str, Any]
+
+logger = logging.getLogger(__name__)
+
+ENTRY_POINTS = "firstshot.systems"
+FORMS = ("from", "features", "method", "scores")
 
 
 def resolve_config(preset: str, file: Path | None = None, *assignments: Assignments) -> Config:
@@ -75,3 +96,97 @@ def _blaming(origin: object) -> Iterator[None]:
         yield
     except UsageError as error:
         raise UsageError(f"{origin}: {error}") from None
+
+
+def add_plugins(config: Config, preset: str) -> None:
+    """One broken package must not stop every command, so it is named and passed over."""
+    for entry in metadata.entry_points(group=ENTRY_POINTS):
+        try:
+            method = as_method(entry.load(), entry.value)
+            for name in dict.fromkeys([method.name, *method.systems]):
+                config.require_new(name, "a system")
+            config.recipes |= recipes_of(method, preset)
+        except Exception:
+            logger.exception(
+                "The installed system %s (%s) is left out. Repair or uninstall it.", entry.name, entry.value
+            )
+
+
+def add_system(config: Config, name: str, fields: object, folder: Path, preset: str) -> None:
+    """The keys that say what the system is are used up here. The others are its settings."""
+    config.require_new(name, "a system")
+    settings = dict(fields) if isinstance(fields, Mapping) else {}
+    forms = [form for form in FORMS if form in settings]
+    source = settings.pop(forms[0]) if len(forms) == 1 else None
+    if not isinstance(source, str):
+        raise UsageError(f"The system '{name}' needs exactly one of {', '.join(FORMS)}, with a name or a path.")
+    if forms == ["from"]:
+        require_known("system", [source], config.recipes)
+        recipes = {name: replace(config.recipes[source], summary=f"A variant of {source}")}
+    elif forms == ["features"]:
+        recipes = {name: features_recipe(config, source, settings.pop("backend", None), folder)}
+    elif forms == ["method"]:
+        recipes = _method_recipes(name, OwnCode.parse(source, folder), preset)
+    else:
+        recipes = {name: _stored_recipe(folder / Path(source).expanduser(), "Scores from elsewhere", None)}
+    for each, recipe in recipes.items():
+        recipe = replace(recipe, family=name)
+        for key, value in settings.items():
+            recipe = recipe.changed(name, key, value)
+        config.recipes[each] = recipe
+
+
+def features_recipe(config: Config, source: str | FeatureFunction, chosen: object, folder: Path) -> Recipe:
+    """`source` is a function, `file.py:function`, a system's name, or a folder of embeddings."""
+    backend = backend_named(chosen or DEFAULT_BACKEND)
+    if callable(source):
+        return function_recipe(source, backend)
+    if source in config.recipes:
+        if any((folder / source).glob("*/train.npz")):
+            raise UsageError(f"'{source}' is a system and a folder of embeddings. Write ./{source}, or rename it.")
+        return config.recipes[source].with_backend(backend, source)
+    if source in config.ensembles:
+        raise UsageError(f"{source} is an ensemble, which has no features. Name one of its members.")
+    if ".py:" in source or source.endswith(".py"):
+        return function_recipe(OwnCode.parse(source, folder), backend)
+    return _stored_recipe(folder / Path(source).expanduser(), f"{backend_name(backend)} on stored embeddings", backend)
+
+
+def function_recipe(source: OwnCode | FeatureFunction, backend: Backend) -> Recipe:
+    given = {"source": source} if isinstance(source, OwnCode) else {"function": source}
+    (recipe,) = recipes_of(FUNCTION, "", FunctionRecipe, backend=backend, **given).values()
+    return replace(recipe, summary=f"{backend_name(backend)} on {recipe.source or 'a feature function'}")
+
+
+def add_ensemble(config: Config, name: str, members: Any) -> None:
+    """From a list of systems, from their weights, or from `weights` and `tuned_on` as `firstshot weigh` prints them."""
+    config.require_new(name, "an ensemble")
+    tuned_on: Any = []
+    if isinstance(members, dict) and isinstance(members.get("weights"), dict | list):
+        require_known(f"key of {name}", members, ["weights", "tuned_on"])
+        members, tuned_on = members["weights"], members.get("tuned_on", [])
+    if _is_list_of_names(members):
+        members = dict.fromkeys(members, 1)
+    if not members or not isinstance(members, dict):
+        raise UsageError(f"The ensemble '{name}' needs a list of different systems, or `system: weight` lines.")
+    if not _is_list_of_names(tuned_on):
+        raise UsageError(f"{name}.tuned_on must be a list, as `firstshot weigh` prints it.")
+    require_known("system", members, config.names)
+    summary = f"An ensemble of {', '.join(members)}"
+    config.ensembles[name] = Ensemble(summary, checked_weights(name, members), tuple(tuned_on))
+
+
+def _is_list_of_names(value: object) -> bool:
+    return isinstance(value, list) and all(isinstance(each, str) for each in value) and len(set(value)) == len(value)
+
+
+def _method_recipes(name: str, source: OwnCode, preset: str) -> dict[str, Recipe]:
+    """The method's first system takes the name, and any others have it in front of their own."""
+    method: Method = load_method(source)
+    first, *others = recipes_of(method, preset, MethodRecipe, source=source).values()
+    return {name: first} | {f"{name}_{recipe.output}": recipe for recipe in others}
+
+
+def _stored_recipe(folder: Path, summary: str, backend: Backend | None) -> Recipe:
+    (recipe,) = recipes_of(STORED, "", StoredRecipe, backend=backend, folder=folder).values()
+    return replace(recipe, summary=summary)

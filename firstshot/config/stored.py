@@ -1,26 +1,154 @@
-"""Systems that hear no audio: embeddings or scores that were computed elsewhere, joined to the clips by name."""
+"""Embeddings or scores from files, joined to the clips by name. Embeddings are `<machine>/train.npz` and `test.npz`."""
 
+import zipfile
+import zlib
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import compress
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+from pydantic import BaseModel, ValidationError
 
 from firstshot.common.audio.clip import Clip
 from firstshot.common.audio.reading import Audio
 from firstshot.common.backends.backend import Backend
 from firstshot.common.dcase.clip_csv import read_numbers, require_same_clips
+from firstshot.common.dcase.clip_names import parse_path
 from firstshot.common.dcase.dataset import Unit
 from firstshot.common.dcase.editions import Edition
 from firstshot.common.dcase.score_files import read_folder
-from firstshot.common.errors import InputError
+from firstshot.common.errors import InputError, listed
 from firstshot.common.method import Settings
 from firstshot.common.state import Arrays, State
+from firstshot.common.storage.files import atomic
 from firstshot.common.system import Context, FeatureSystem, Fit, Scores, System
-from firstshot.config.embedding_files import Provenance, embedding_file, read_embeddings
+from firstshot.config.features import as_features, require_usable
+
+FORMAT_KEY, FORMAT_VERSION = "firstshot_embeddings_format", 1
+SIGNATURE = rb"PK\x03\x04.{26}" + FORMAT_KEY.encode()  # the first member of a file that we wrote
+_ORIGIN_KEY = "firstshot_origin"
+MAX_BYTES = 8 * 10**9
+_REMEDY = "Write it with numpy.savez(path, names=[...], embeddings=array)."
 
 CALIBRATION_FOLDER = "calibration"
+
+
+class Provenance(BaseModel):
+    """What goes with the values that firstshot has written, into tables and packages."""
+
+    key: str = ""  # of the system, its settings and its seed
+    caveats: list[str] = []
+    models: dict[str, str] = {}
+
+
+class Embeddings(NamedTuple):
+    names: Sequence[str]
+    values: np.ndarray  # (clips, values) or (clips, bands, values)
+    held_out: np.ndarray  # the clips that no network behind the values has learnt from
+    origin: Provenance = Provenance()
+
+
+def embedding_file(folder: Path, machine: str, part: str) -> Path:
+    return folder / machine / f"{part}.npz"
+
+
+def write_embeddings(path: Path, embeddings: Embeddings) -> None:
+    """Until 2022 both splits have the same machines, so the system's rows for other sections stay in the file."""
+    if path.is_file() and path.stat().st_size:
+        with suppress(InputError):  # a damaged file is replaced
+            embeddings = _with_other_sections(embeddings, read_embeddings(path))
+    arrays = {FORMAT_KEY: FORMAT_VERSION, "names": embeddings.names, "embeddings": embeddings.values}
+    arrays[_ORIGIN_KEY] = embeddings.origin.model_dump_json()
+    if not embeddings.held_out.all():
+        arrays["held_out"] = embeddings.held_out
+    with atomic(path) as partial, partial.open("wb") as file:
+        np.savez(file, **arrays)  # type: ignore[arg-type]
+
+
+def joined(parts: Sequence[Embeddings]) -> Embeddings:
+    """With the origin of the first."""
+    names = [name for each in parts for name in each.names]
+    values, held_out = (
+        np.concatenate([each.values for each in parts]),
+        np.concatenate([each.held_out for each in parts]),
+    )
+    return Embeddings(names, values, held_out, parts[0].origin)
+
+
+def _with_other_sections(new: Embeddings, old: Embeddings) -> Embeddings:
+    if (old.origin, old.values.shape[1:]) != (new.origin, new.values.shape[1:]):
+        return new
+    sections = set(map(_section, new.names))
+    rows = [row for row, name in enumerate(old.names) if _section(name) not in sections]
+    return joined([new, Embeddings([old.names[row] for row in rows], old.values[rows], old.held_out[rows])])
+
+
+def _section(name: str) -> str | None:
+    return clip.section if (clip := parse_path(name)) else None
+
+
+def read_embeddings(path: Path, wanted: Sequence[str] | None = None) -> Embeddings:
+    """The rows of the `wanted` clips, in that order, or else all."""
+    arrays = _read_arrays(path)
+    names, values = arrays["names"], as_features(arrays["embeddings"], f"{path} holds")
+    held_out = arrays.get("held_out", np.ones(names.shape, dtype=bool))
+    if names.ndim != 1 or names.dtype.kind not in "US":
+        raise InputError(f"`names` in {path} must be a list of file names. {_REMEDY}")
+    if held_out.shape != names.shape or not np.isin(held_out, [0, 1]).all():
+        raise InputError(f"`held_out` in {path} must be True or False for each of the {len(names)} names.")
+    if values.shape[:1] != names.shape:
+        raise InputError(
+            f"{path} has {len(names)} names and embeddings of the shape {values.shape}. Give each name one row."
+        )
+    given = names.astype(str).tolist()
+    wanted = given if wanted is None else wanted
+    rows = _rows_of(wanted, given, path)
+    for name, row in zip(wanted, rows, strict=True):
+        require_usable(values[row], f"{path} holds", name)
+    return Embeddings(wanted, values[rows], held_out[rows].astype(bool), _origin(arrays))
+
+
+def _origin(arrays: Mapping[str, np.ndarray]) -> Provenance:
+    try:
+        return Provenance.model_validate_json(str(arrays.get(_ORIGIN_KEY, "")))
+    except ValidationError:  # the file is not ours
+        return Provenance()
+
+
+def _rows_of(wanted: Sequence[str], given: Sequence[str], path: Path) -> list[int]:
+    names = [clip.name if (clip := parse_path(name.strip())) else name for name in given]
+    rows = {name: row for row, name in enumerate(names)}
+    faults = [f"{name} is listed {count} times" for name, count in Counter(names).items() if count > 1]
+    faults += [f"{name} is missing" for name in wanted if name not in rows]
+    if faults:
+        raise InputError(f"{path} must have one row for each clip, under its file name:{listed(faults)}")
+    return [rows[name] for name in wanted]
+
+
+def _read_arrays(path: Path) -> dict[str, np.ndarray]:
+    if not path.is_file():
+        raise InputError(f"{path} does not exist. Each machine needs a train.npz and a test.npz. {_REMEDY}")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
+                raise InputError(f"{path} holds more than {MAX_BYTES // 10**9} GB. Pool the embeddings over time.")
+        with np.load(path, allow_pickle=False) as file:
+            if absent := [key for key in ("names", "embeddings") if key not in file]:
+                raise InputError(f"{path} has no `{absent[0]}`, only {', '.join(file) or 'nothing'}. {_REMEDY}")
+            if FORMAT_KEY in file and file[FORMAT_KEY] > FORMAT_VERSION:
+                raise InputError(f"{path} was written by a later firstshot. Upgrade to read it.")
+            return {key: file[key] for key in ("names", "embeddings", "held_out", _ORIGIN_KEY) if key in file}
+    except (zipfile.BadZipFile, zlib.error, EOFError):
+        raise InputError(f"{path} is cut off, or is no .npz file. {_REMEDY}") from None
+    except ValueError:
+        raise InputError(
+            f"{path} holds Python objects, which cannot be read safely. Save the names as a list of str, "
+            "and the embeddings as one array of numbers."
+        ) from None
 
 
 @dataclass(frozen=True)

@@ -13,12 +13,11 @@ from firstshot.common.audio.reading import Audio
 from firstshot.common.backends.calibration import Calibration, rate_notice
 from firstshot.common.backends.fusion import Ensemble, Scored, fuse, strongest
 from firstshot.common.errors import InputError, UsageError
-from firstshot.common.explanation import Explanation
 from firstshot.common.nets.hardware import usable_cores
 from firstshot.common.screening.training_set import TrainingSet
 from firstshot.common.storage.cache import Cache, NoCache
 from firstshot.common.storage.files import as_path
-from firstshot.common.system import Context
+from firstshot.common.system import Context, Explanation
 from firstshot.config.catalogue import Config, shared_fits
 from firstshot.config.features import FeatureFunction
 from firstshot.detector.fitting import SharedNetwork, channels_to_fit, fit_channel, require_fittable

@@ -18,11 +18,10 @@ from firstshot.common.backends.calibration import MIN_CALIBRATION_SCORES, held_o
 from firstshot.common.backends.fusion import Scored
 from firstshot.common.dcase.dataset import Unit
 from firstshot.common.errors import InputError
-from firstshot.common.explanation import Explanation
 from firstshot.common.screening.training_set import named
 from firstshot.common.state import State, grouped
 from firstshot.common.storage.cache import NoCache
-from firstshot.common.system import Context, Fit, Scores, System, TrainingData
+from firstshot.common.system import Context, Explanation, Fit, Scores, System, TrainingData
 from firstshot.config.features import embedded
 from firstshot.config.recipe import Recipe
 

@@ -29,11 +29,11 @@ from firstshot.common.storage.files import (
 )
 from firstshot.common.system import Context
 from firstshot.config import Config, resolve_config
-from firstshot.config.declarations import function_recipe
 from firstshot.config.features import FeatureFunction
 from firstshot.config.own_code import OwnCode
 from firstshot.config.own_recipes import FunctionRecipe, MethodRecipe
 from firstshot.config.recipe import BACKENDS, Recipe, backend_name
+from firstshot.config.resolving import function_recipe
 from firstshot.detector.member import Member
 from firstshot.detector.older_formats import folders as older
 from firstshot.detector.profile import Profile

@@ -16,9 +16,8 @@ from firstshot.common.storage.files import as_path
 from firstshot.common.system import DEVICES
 from firstshot.config import Config, resolve_config
 from firstshot.config.catalogue import Change, parse_change
-from firstshot.config.declarations import features_recipe
 from firstshot.config.features import FeatureFunction
-from firstshot.config.resolving import Assignments
+from firstshot.config.resolving import Assignments, features_recipe
 
 DEFAULT_SYSTEM = "multiview"
 OWN_SYSTEM = "own"  # the name of one that `features` or `backend` makes

@@ -19,8 +19,7 @@ from firstshot.common.screening.groups import numbered
 from firstshot.common.screening.training_set import TrainingSet
 from firstshot.common.state import Arrays, State, grouped
 from firstshot.common.system import Context
-from firstshot.detector.channel_profile import ChannelProfile, Gain, Quietness
-from firstshot.detector.levels import MOMENTS, USUAL_LOWEST_DB, Loudness, PreviewScale
+from firstshot.detector.levels import MOMENTS, USUAL_LOWEST_DB, ChannelProfile, Gain, Loudness, PreviewScale, Quietness
 from firstshot.detector.windows import is_short, windows_of
 
 COMPARED_SHARE = 0.9  # of a file's band. Above it, every recorder has a filter of its own.

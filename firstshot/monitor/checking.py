@@ -12,8 +12,7 @@ from firstshot.common.errors import InputError
 from firstshot.detector import Detector
 from firstshot.monitor.finding import Finding
 from firstshot.monitor.judge import Judge
-from firstshot.monitor.scan import RecordingScan
-from firstshot.monitor.scan_progress import with_progress
+from firstshot.monitor.scan import RecordingScan, with_progress
 
 logger = logging.getLogger(__name__)
 

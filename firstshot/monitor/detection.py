@@ -1,28 +1,50 @@
 """One run of `firstshot detect`: it feeds the findings to the alarms and to every output, as they come."""
 
+import os
 import sys
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TextIO
+
+from tqdm import tqdm
 
 from firstshot.common.errors import UsageError
 from firstshot.common.storage.files import require_writable
 from firstshot.detector.windows import window_count
-from firstshot.monitor import json_lines, text_lines
-from firstshot.monitor.event import Event
-from firstshot.monitor.event_report import EventReport, require_report_place
-from firstshot.monitor.finding import Finding
-from firstshot.monitor.gallery import Gallery
-from firstshot.monitor.raising import Alarms
+from firstshot.monitor.evidence import Alarms
+from firstshot.monitor.finding import Event, Finding
+from firstshot.monitor.output import records, text_lines
+from firstshot.monitor.output.event_report import EventReport, require_report_place
+from firstshot.monitor.output.pictures import Gallery
+from firstshot.monitor.output.records import STANDARD_OUTPUT, WindowTable, require_table_place, table_file
 from firstshot.monitor.rule import FEWEST_WINDOWS
-from firstshot.monitor.scan_progress import with_progress
-from firstshot.monitor.scan_summary import ScanSummary
-from firstshot.monitor.terminal import Terminal
+from firstshot.monitor.scan import ScanSummary, with_progress
 from firstshot.monitor.watching import rule_for
-from firstshot.monitor.window_table import STANDARD_OUTPUT, WindowTable, require_table_place, table_file
 
 MOST_SEPARATE_CLIPS = 20
 UNREADABLE, ALARM, INTERRUPTED, PIPE_CLOSED = 1, 3, 130, 141  # exit statuses
+
+
+class Terminal:
+    def __init__(self, file: TextIO) -> None:
+        self._file = file
+        self.is_closed = False
+
+    def print(self, line: str) -> None:
+        self.write(f"{line}\n")
+
+    def write(self, text: str) -> None:
+        try:
+            if self._file.isatty():
+                tqdm.write(text, self._file, end="")  # above any progress bar
+            else:
+                self._file.write(text)
+            self._file.flush()
+        except BrokenPipeError:
+            self.is_closed = True
+            # Python flushes again when it exits, and would complain.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self._file.fileno())
 
 
 @dataclass(frozen=True)
@@ -108,7 +130,7 @@ class Detection:
         if table:
             table.add(finding, self._alarms.is_raised)
         if self._gives_verdicts and self._outputs.as_json:
-            self._lines.print(json_lines.verdict_json(finding, self._profile.names))
+            self._lines.print(records.verdict_json(finding, self._profile.names))
         elif self._gives_verdicts:
             self._lines.print(text_lines.verdict(finding, self._summary.names_channels))
 
@@ -120,7 +142,7 @@ class Detection:
         elif not self._scan.is_stream:
             return
         if self._outputs.as_json:
-            self._lines.print(json_lines.event_json(event, self._profile.names))
+            self._lines.print(records.event_json(event, self._profile.names))
         else:
             self._lines.print(text_lines.event_line(event, self._summary.names_channels))
 
@@ -129,7 +151,7 @@ class Detection:
         for event in self._alarms.close():
             self._add_event(event)
         if self._outputs.as_json:
-            self._lines.print(json_lines.summary_json(self._summary))
+            self._lines.print(records.summary_json(self._summary))
         else:
             self._lines.print("\n".join(text_lines.summary_lines(self._summary)))
         for writer in self._writers:

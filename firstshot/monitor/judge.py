@@ -9,9 +9,8 @@ import numpy as np
 from firstshot.common.audio.parallel import extract
 from firstshot.common.audio.reading import Audio
 from firstshot.common.backends.calibration import MIN_SPREAD
-from firstshot.detector.channel_profile import Gain
 from firstshot.detector.detector import Detector
-from firstshot.detector.levels import Loudness
+from firstshot.detector.levels import Gain, Loudness
 from firstshot.monitor.finding import Finding, Status, Window
 
 Channels = tuple[int, ...]

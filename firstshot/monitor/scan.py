@@ -1,7 +1,9 @@
-"""One pass of a fitted detector over files or a stream."""
+"""One pass of a fitted detector over files or a stream, with its progress and its counts."""
 
 import logging
+from collections import Counter
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
 
@@ -10,13 +12,17 @@ from firstshot.common.audio.parallel import extract
 from firstshot.common.audio.reading import Audio
 from firstshot.common.audio.streams import is_stream, stream_windows
 from firstshot.common.errors import InputError
-from firstshot.monitor.finding import Finding, Window
+from firstshot.common.progress_bars import progress_bar
+from firstshot.monitor.finding import Finding, Status, Window
 from firstshot.monitor.judge import Judge, LoadedWindow
 from firstshot.monitor.windows import batches_as_they_arrive, batches_of_files, windows_of_files, windows_of_stream
 
 logger = logging.getLogger(__name__)
 
 Recordings = Paths | BinaryIO
+
+OF_FILES = "Scoring: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
+OF_STREAM = "Listening: {n:,.0f} s heard"
 
 
 class RecordingScan:
@@ -104,3 +110,44 @@ class RecordingScan:
         self.notices = list(self.judge.profile.differences(list(files.values()), self.judge.channels).values())
         for notice in self.notices:
             logger.warning("%s", notice)
+
+
+def with_progress(scan: RecordingScan) -> Iterator[Finding]:
+    """Only a terminal shows it."""
+    layout = OF_STREAM if scan.is_stream else OF_FILES
+    with progress_bar("", scan.seconds, bar_format=layout, miniters=0) as bar:
+        heard = 0.0
+        for finding in scan:
+            reached = min(finding.window.earlier_seconds + finding.end, bar.total or float("inf"))
+            bar.update(reached - heard)
+            heard = reached
+            yield finding
+
+
+@dataclass
+class ScanSummary:
+    system: str
+    scan: RecordingScan
+    false_alarms_per_week: float
+    seconds: float = 0
+    flagged: int = 0
+    statuses: Counter[Status] = field(default_factory=Counter)
+    alarms: Counter[str] = field(default_factory=Counter)  # by kind
+    pending: dict[str, float] = field(default_factory=dict)  # as `Alarms.pending`, when the audio ended
+
+    def add(self, finding: Finding) -> None:
+        self.seconds = finding.window.earlier_seconds + finding.end
+        self.flagged += finding.flagged
+        self.statuses[finding.status] += 1
+
+    @property
+    def windows(self) -> int:
+        return self.statuses.total()
+
+    @property
+    def threshold(self) -> float:
+        return self.scan.judge.calibration.threshold
+
+    @property
+    def names_channels(self) -> bool:
+        return len(self.scan.judge.channels) > 1

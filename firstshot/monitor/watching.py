@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from firstshot.detector import Detector
-from firstshot.monitor.event import Event
+from firstshot.monitor.evidence import Alarms
+from firstshot.monitor.finding import Event
 from firstshot.monitor.healthy_sound import HealthySound, windows_as_one
 from firstshot.monitor.judge import Judge
-from firstshot.monitor.raising import Alarms
 from firstshot.monitor.rule import DEFAULT_PER_WEEK, AlarmRule
 from firstshot.monitor.scan import Recordings, RecordingScan
 

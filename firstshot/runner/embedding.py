@@ -10,12 +10,11 @@ import numpy as np
 from firstshot.common.errors import InputError, UsageError
 from firstshot.common.storage.cache import digest
 from firstshot.common.storage.files import locked, require_replaceable
-from firstshot.config.embedding_files import SIGNATURE, Embeddings, Provenance, embedding_file, joined, write_embeddings
+from firstshot.config.stored import SIGNATURE, Embeddings, Provenance, embedding_file, joined, write_embeddings
 from firstshot.options import Options
 from firstshot.runner.jobs import Job
-from firstshot.runner.overview import brief
-from firstshot.runner.plan import Plan, make_plan
-from firstshot.runner.progress import move_bar, run_bar
+from firstshot.runner.plan import Plan, brief, make_plan
+from firstshot.runner.workers import move_bar, run_bar
 
 logger = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from firstshot.common.errors import InputError
 from firstshot.common.storage.cache import cache_folder
-from firstshot.runner.progress import Call, Returned, Start, perform
+from firstshot.runner.workers import Call, Returned, Start, perform
 
 logger = logging.getLogger(__name__)
 

@@ -15,8 +15,7 @@ from firstshot.eval.report import report_html
 from firstshot.eval.scoring import Result, evaluate
 from firstshot.eval.table_formats import Table
 from firstshot.eval.tables import result_tables
-from firstshot.runner.overview import by_reason
-from firstshot.runner.plan import Plan
+from firstshot.runner.plan import Plan, by_reason
 from firstshot.runner.results import current_folders
 
 logger = logging.getLogger(__name__)

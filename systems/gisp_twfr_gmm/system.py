@@ -14,9 +14,8 @@ from firstshot.common.audio.clip import Clip, groups_of, target_mask
 from firstshot.common.audio.parallel import extract, one_blas_thread
 from firstshot.common.audio.reading import Audio
 from firstshot.common.audio.spectral import LogMel
-from firstshot.common.backends.gaussian import Gaussian, fit_gaussian
-from firstshot.common.backends.smote import blend_count, plan_blends
-from firstshot.common.backends.whitening import Whitening
+from firstshot.common.backends.gaussian import Gaussian, Whitening, fit_gaussian
+from firstshot.common.backends.knn import blend_count, plan_blends
 from firstshot.common.state import Arrays, State
 from firstshot.common.system import Context, Fit, Scores, System
 from firstshot.systems.gisp_twfr_gmm.settings import GaussianSettings

@@ -17,7 +17,7 @@ from firstshot.common.state import Arrays, State
 from firstshot.common.storage.cache import digest
 from firstshot.common.storage.code_identity import code_digest
 from firstshot.common.system import FeatureSystem, TrainingData
-from firstshot.systems.multiview.encoder_settings import EncoderKnnSettings
+from firstshot.systems.multiview.settings import EncoderKnnSettings
 
 LOWEST_HZ = 20  # the lower limit of audible sound
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from firstshot.common.explanation import Explanation
+from firstshot.common.system import Explanation
 from firstshot.systems.multiview.experts import EXPERTS, Expert, ExpertSettings
 from firstshot.systems.multiview.panel import Panel
 from firstshot.systems.multiview.views import RATES, RATES_PER_OCTAVE, spectrogram_of

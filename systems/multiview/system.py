@@ -12,9 +12,8 @@ from firstshot.common.audio.reading import Audio
 from firstshot.common.audio.spectrogram import analysis_rate
 from firstshot.common.backends.backend import NormalFeatures
 from firstshot.common.backends.calibration import Calibration
-from firstshot.common.explanation import Explanation
 from firstshot.common.state import Arrays, State
-from firstshot.common.system import Context, Fit, Scores, System
+from firstshot.common.system import Context, Explanation, Fit, Scores, System
 from firstshot.systems.multiview.bandwidth import allowing_for_coding, differs_in_coding, shared_hz, trusted_hz
 from firstshot.systems.multiview.experts import ExpertSettings
 from firstshot.systems.multiview.explaining import explained

@@ -6,9 +6,9 @@ import pytest
 from firstshot.common.audio.reading import audio_from
 from firstshot.common.backends.calibration import Calibration
 from firstshot.common.errors import UsageError
+from firstshot.monitor.evidence import Alarms
 from firstshot.monitor.finding import Finding, Status, Window
 from firstshot.monitor.healthy_sound import HealthySound, windows_as_one
-from firstshot.monitor.raising import Alarms
 from firstshot.monitor.rule import AlarmRule
 
 HEALTHY = HealthySound(flag_rate=0.2, burst=3, excess=1)

@@ -138,7 +138,7 @@ def test_the_table_has_the_standard_output_to_itself(detect):
 
 
 def test_neither_a_stop_nor_a_louder_fault_takes_a_faults_picture(detect, monkeypatch):
-    monkeypatch.setattr("firstshot.monitor.gallery.MAX_PICTURES", 3)
+    monkeypatch.setattr("firstshot.monitor.output.pictures.MAX_PICTURES", 3)
     samples = played("ffffff" + "." * 12 + "FFFF" + ".0000.CC")
     samples[round(22.1 * 16000) : round(27.9 * 16000)] = 0
     assert detect(write("a.wav", samples), "--pictures", "pictures").status == 0

@@ -12,8 +12,8 @@ from hums import hum, write
 from firstshot.common.audio.reading import audio_from
 from firstshot.detector import Model, fit
 from firstshot.monitor.finding import Finding, Status, Window
-from firstshot.monitor.pictures import SideBySide
-from firstshot.monitor.timeline import COLUMNS, Timeline
+from firstshot.monitor.output.event_report import COLUMNS, Timeline
+from firstshot.monitor.output.pictures import SideBySide
 
 
 def loudest_hertz(page):
@@ -40,7 +40,7 @@ def test_the_report_plays_training_audio_only_while_it_is_where_it_was(cli):
 
 
 def test_a_report_with_many_events_lists_all_and_shows_the_gravest(cli, monkeypatch):
-    monkeypatch.setattr("firstshot.monitor.event_report.MOST_SHOWN", 1)
+    monkeypatch.setattr("firstshot.monitor.output.event_report.MOST_SHOWN", 1)
     humming_model().save("model")
     cli("detect", "--model", "model", write("a.wav", played("000" + "." * 12 + "FFFF")), "--report", "report.html")
     _, stop, fault = Path("report.html").read_text(encoding="utf-8").split("<section")

@@ -11,7 +11,7 @@ from firstshot.common.nets.encoders.sources import AST
 from firstshot.common.state import State
 from firstshot.common.system import TrainingData
 from firstshot.systems.multiview.encoder_knn import deviation_pooling
-from firstshot.systems.multiview.encoder_settings import ENCODER_KNN
+from firstshot.systems.multiview.settings import ENCODER_KNN
 
 KINDS = (AST, "whisper", "wav2vec2")
 

@@ -10,7 +10,7 @@ from firstshot.common.audio.clip import Clip
 from firstshot.common.audio.reading import open_audio
 from firstshot.common.backends.calibration import held_out
 from firstshot.common.backends.gaussian import Gaussian, fit_gaussian
-from firstshot.common.backends.smote import blend_count, plan_blends
+from firstshot.common.backends.knn import blend_count, plan_blends
 from firstshot.common.state import State
 from firstshot.systems.gisp_twfr_gmm.settings import GaussianSettings, SearchSettings
 from firstshot.systems.gisp_twfr_gmm.system import GaussianSystem

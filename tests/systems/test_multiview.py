@@ -129,7 +129,7 @@ def test_what_nobody_hears_does_not_count(steady, inaudible):
 def test_a_change_of_level_is_heard_until_it_is_undone(steady):
     quieter = saved(hiss(20, seed=1) / 2)
     assert steady.flagged(quieter) == 1
-    assert steady.flagged([each.with_gain(6.02) for each in quieter]) <= 0.25
+    assert steady.flagged([each.with_samples(2 * each.read_channels(RATE)) for each in quieter]) <= 0.25
 
 
 @pytest.mark.parametrize(("rate", "hertz"), [(44_100, 12_000), (48_000, 19_000), (96_000, 30_000), (192_000, 70_000)])

@@ -5,7 +5,7 @@ import pytest
 import soundfile
 
 from firstshot.common.backends.calibration import held_out
-from firstshot.common.backends.whitening import Whitening
+from firstshot.common.backends.gaussian import Whitening
 from firstshot.common.dcase.run_record import read_record
 from firstshot.common.state import State
 from firstshot.systems.gisp_twfr_gmm.perturb import FAULTS, PerturbSystem

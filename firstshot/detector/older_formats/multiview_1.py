@@ -11,9 +11,8 @@ from firstshot.common.audio.spectral import band_power, hann, mean_bank
 from firstshot.common.audio.spectrogram import decibels
 from firstshot.common.backends.density_knn import Matcher
 from firstshot.common.errors import InputError
-from firstshot.common.explanation import Explanation
 from firstshot.common.state import Arrays, State
-from firstshot.common.system import Fit, Scores, System
+from firstshot.common.system import Explanation, Fit, Scores, System
 from firstshot.systems.multiview.experts import EXPERTS
 from firstshot.systems.multiview.settings import MultiviewSettings
 

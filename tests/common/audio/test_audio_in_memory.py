@@ -15,6 +15,10 @@ from firstshot.common.audio.tracks import ArrayTrack
 from firstshot.common.errors import InputError
 
 
+def louder(audio):
+    return audio.with_samples(2 * audio.read_channels(audio.native_rate))
+
+
 @pytest.mark.parametrize("dtype", ["int16", "int32", "float32", "float64"])
 def test_an_array_reads_as_the_file_that_it_came_from(dtype):
     path = saved("a.wav", stereo(1))
@@ -76,8 +80,8 @@ def test_equality_needs_no_samples_and_survives_pickling(monkeypatch, is_file):
     audio = open_audio(saved("a.wav", stereo(2))) if is_file else audio_from(stereo(2), RATE)
     monkeypatch.setattr(WavTrack if is_file else ArrayTrack, "read", None)
     first, second = audio.windows(1)
-    others = [audio, first, second, first.on_channel(1), first.with_gain(6), first.limited_to(8000)]
-    assert len({*others, *pickle.loads(pickle.dumps(others))}) == 6
+    others = [audio, first, second, first.on_channel(1), first.limited_to(8000)]
+    assert len({*others, *pickle.loads(pickle.dumps(others))}) == 5
     assert audio.cut(0, RATE) == first == first.on_channel(1).on_channel(0) == first.limited_to(RATE)
     assert audio != audio_from(stereo(2), RATE)
 
@@ -93,7 +97,7 @@ def test_the_fingerprint_follows_the_content_alone():
     path.chmod(0o400)
     assert len({open_audio(each).fingerprint for each in (path, *same)}) == 1
     audio = open_audio(path)
-    different = [audio, audio.cut(0, 8000), audio.with_gain(1), audio_from(samples, 8000), open_audio("d.wav", 1)]
+    different = [audio, audio.cut(0, 8000), louder(audio), audio_from(samples, 8000), open_audio("d.wav", 1)]
     assert len({each.fingerprint for each in different}) == 5
     assert audio_from(-np.zeros(8000), RATE).fingerprint == audio_from(np.zeros(8000, np.int16), RATE).fingerprint
 
@@ -104,7 +108,6 @@ def test_limiting_the_rate_is_as_saving_at_that_rate():
     from_file = open_audio(saved("a.wav", window.read(8000), 8000, subtype="FLOAT"))
     assert (limited.native_rate, limited.highest_hz, limited.start_seconds, limited.seconds) == (8000, 4000, 2, 2)
     np.testing.assert_array_equal(limited.read(RATE), from_file.read(RATE))
-    np.testing.assert_allclose(limited.with_gain(-20).read(8000), from_file.read(8000) / 10, atol=1e-7)
 
 
 @pytest.mark.parametrize(("rate", "new_rate"), [(44_100, RATE), (8000, RATE), (11_025, 8000)])
@@ -130,7 +133,7 @@ def counted_reads(monkeypatch):
 
 @pytest.mark.parametrize("rate", [RATE, 8000])
 def test_all_channels_at_once_are_the_channels_one_by_one(monkeypatch, rate):
-    window = open_audio(saved("a.wav", stereo(2))).windows(1)[1].with_gain(3)
+    window = open_audio(saved("a.wav", stereo(2))).windows(1)[1]
     expected, reads = [window.on_channel(channel).read(rate, 5, -7) for channel in (0, 1)], counted_reads(monkeypatch)
     np.testing.assert_array_equal(window.read_channels(rate, 5, -7), expected)
     assert (len(reads), window.read_channels(rate, 5, 5).shape) == (1, (2, 0))
@@ -142,12 +145,12 @@ def test_loaded_audio_is_the_same_and_has_read_the_file_once(monkeypatch):
         return samples, str(audio), audio.offset, audio.channel, audio.format, audio.fingerprint, audio.content_key
 
     def window():
-        return open_audio("a.wav", 1).windows(0.5)[1].with_gain(3)
+        return open_audio("a.wav", 1).windows(0.5)[1]
 
     saved("a.wav", stereo(1))
     expected, reads = described(window()), counted_reads(monkeypatch)
     assert (described(window().loaded()), len(reads)) == (expected, 1)
-    assert window().loaded() != window().with_gain(3).loaded()
+    assert window().loaded() != louder(window())
 
 
 def test_the_content_key_covers_all_channels_and_is_computed_once(monkeypatch):
@@ -156,7 +159,7 @@ def test_the_content_key_covers_all_channels_and_is_computed_once(monkeypatch):
     assert (len(keys), audio.on_channel(1).fingerprint in audio.content_key, len(reads)) == (2, True, 1)
     other = open_audio(saved("b.wav", stereo(1) * [1, 0.5]))
     assert (other.fingerprint, other.content_key in keys) == (audio.fingerprint, False)
-    assert audio.content_key not in {each.content_key for each in (audio.cut(0, 8000), audio.with_gain(1))}
+    assert audio.content_key not in {each.content_key for each in (audio.cut(0, 8000), louder(audio))}
 
 
 def test_fingerprints_are_those_that_stored_models_hold():

@@ -10,7 +10,7 @@ from scipy.stats import multivariate_normal
 from sklearn.covariance import LedoitWolf
 
 from firstshot.common.backends.backend import NormalFeatures
-from firstshot.common.backends.whitening import Whitening, ledoit_wolf
+from firstshot.common.backends.gaussian import Whitening, ledoit_wolf
 from firstshot.common.state import State
 from firstshot.common.storage.files import load_state, save_state
 from firstshot.config.recipe import BACKENDS

@@ -117,8 +117,7 @@ def test_copies_at_many_gains_count_once():
 def test_trimmed_copies_share_their_originals_group(trims):
     originals = hums(12, seconds=4)
     found = screen(clips_of(each[trim:] * (1 + trim / 9000) for trim in [0, *trims] for each in originals))
-    assert found.groups.tolist() == found.groups[:12].tolist() * (len(trims) + 1)
-    assert len(set(found.groups)) >= 4
+    assert found.groups.tolist() == list(range(12)) * (len(trims) + 1)
 
 
 def test_test_clips_among_the_training_clips_are_found():

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 
 from firstshot.common.audio.audio_files import STREAM, name_of
 from firstshot.monitor.checking import Check
-from firstshot.monitor.event import FAULT, Event, Moment, explained
-from firstshot.monitor.finding import Finding, Status
+from firstshot.monitor.finding import FAULT, Event, Finding, Moment, Status, explained
 from firstshot.monitor.healthy_sound import ENOUGH_WINDOWS, flag_rate_at
 from firstshot.monitor.judge import Judge
 from firstshot.monitor.rule import FEWEST_WINDOWS
-from firstshot.monitor.scan_summary import ScanSummary
+from firstshot.monitor.scan import ScanSummary
 from firstshot.monitor.watching import healthy_sound_of
 
 HEADING = f"{'Score':>7}  {'Status':12}  {'Time':15}  File, and what stands out"

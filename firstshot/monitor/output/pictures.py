@@ -1,6 +1,7 @@
-"""A window beside the normal clip that is most like it: two spectrograms, and the curves that differ."""
+"""A window beside the normal clip that is most like it, as a picture, and which windows get one."""
 
 import gc
+import heapq
 import logging
 import warnings
 from collections.abc import Iterator
@@ -13,13 +14,16 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from firstshot.common.audio.audio_files import name_of, printable
+from firstshot.common.audio.audio_files import STREAM, name_of, printable
 from firstshot.common.errors import InputError
-from firstshot.common.explanation import Explanation
+from firstshot.common.progress_bars import progress
+from firstshot.common.storage.files import write_bytes
+from firstshot.common.system import Explanation
 from firstshot.detector.profile import Profile
-from firstshot.monitor.event import explained, hertz
-from firstshot.monitor.finding import Finding, Status
-from firstshot.monitor.text_lines import clock
+from firstshot.monitor.evidence import rank_of
+from firstshot.monitor.finding import FAULT, Event, Finding, Status, explained, hertz
+from firstshot.monitor.output.text_lines import clock, counted
+from firstshot.monitor.scan import ScanSummary
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -32,6 +36,9 @@ RANGE_DB = 70
 SLOWEST_RHYTHM_HZ = 0.3
 LONGEST_NAME = 44
 PANEL_INCHES, PANEL_DPI = (4.0, 2.9), 140
+
+MAX_PICTURES = 20
+LONGEST_STEM = 60
 
 
 @dataclass(frozen=True)
@@ -151,3 +158,54 @@ def _saved(figure: "Figure", format: str, **options: Any) -> bytes:
 
 def _short(name: str) -> str:
     return name if len(name) <= LONGEST_NAME else f"...{name[3 - LONGEST_NAME :]}"
+
+
+class Gallery:
+    """The worst window of each fault, so that one loud fault hides no other, and then the worst anomalies."""
+
+    def __init__(self, folder: Path, summary: ScanSummary) -> None:
+        self._folder, self._summary = folder, summary
+        self._of_faults: list[Finding] = []
+        self._anomalies: list[Finding] = []
+
+    def add(self, finding: Finding) -> None:
+        audible = finding.other_channels or finding
+        if audible.status is Status.ANOMALY:
+            self._anomalies = _worst([*self._anomalies, audible])
+
+    def add_event(self, event: Event) -> None:
+        if event.kind == FAULT:
+            self._of_faults = _worst([*self._of_faults, event.worst])
+
+    def write(self) -> None:
+        """In place of the earlier pictures, since two rankings must not mix."""
+        by_place = {(each.file, each.start): each for each in (*self._of_faults, *self._anomalies)}
+        chosen = _worst(list(by_place.values())[:MAX_PICTURES])
+        profile, names_channels = self._summary.scan.judge.profile, self._summary.names_channels
+        pictures = []
+        for finding in progress("Drawing", chosen, len(chosen)):
+            with skipped_if_gone():
+                pictures.append((finding, SideBySide.of(finding, profile).picture(names_channels)))
+        self._folder.mkdir(parents=True, exist_ok=True)
+        for earlier in filter(_is_ours, self._folder.glob("[0-9][0-9]_*s.png")):
+            earlier.unlink()
+        for rank, (finding, picture) in enumerate(pictures, start=1):
+            write_bytes(self._free_path(rank, finding), picture)
+        logger.info("Drew %s into %s, worst first.", counted(len(pictures), "picture"), self._folder)
+
+    def _free_path(self, rank: int, finding: Finding) -> Path:
+        stem = "stream" if finding.file == STREAM else finding.file.stem[:LONGEST_STEM]
+        while (path := self._folder / f"{rank:02d}_{stem}_{finding.start:.0f}s.png").exists():
+            stem += "_"  # a user's own file has that name
+        return path
+
+
+def _worst(findings: list[Finding]) -> list[Finding]:
+    return heapq.nlargest(MAX_PICTURES, findings, key=rank_of)
+
+
+def _is_ours(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return MAKER.encode() in file.read(256)

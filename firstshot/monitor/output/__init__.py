@@ -1,0 +1,1 @@
+"""Findings and events as text, JSON, CSV, pictures and a page."""

@@ -1,0 +1,138 @@
+"""Output for programs: one JSON object a line, told apart by `kind`, and a CSV file with a row for every window."""
+
+import csv
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Protocol
+
+from firstshot.common.storage.files import atomic, require_replaceable
+from firstshot.monitor.checking import Check
+from firstshot.monitor.finding import DIGITS, Event, Finding, Status, explained, hertz
+from firstshot.monitor.scan import ScanSummary
+
+Fields = dict[str, object]
+
+FIRST_COLUMNS = ("file", "score", "decision", "start", "end", "view", "low_hz", "high_hz", "nearest_normal")
+SIGNATURE = ",".join(FIRST_COLUMNS).encode() + rb"(?:,status,alarm(?:,channel)?)?\r?\n"
+STANDARD_OUTPUT = (Path("-"), Path("/dev/stdout"), Path("/dev/fd/1"), Path("/proc/self/fd/1"))
+DESCRIPTOR_FOLDERS = (Path("/dev"), Path("/dev/fd"))
+
+
+def event_json(event: Event, normal_names: Sequence[str]) -> str:
+    end_at = event.end_at
+    fields = {
+        "kind": event.kind,
+        "number": event.number,
+        "file": str(event.file),
+        "start": event.start,
+        "raised": event.raised,
+        "end": event.end,
+        "raised_file": str(event.raised_at.file),
+        "raised_in_file": event.raised_at.seconds,
+        "end_file": str(end_at.file) if end_at else None,
+        "end_in_file": end_at.seconds if end_at else None,
+        "cleared": event.is_cleared,
+        "severity": event.severity,
+        "channel": event.channel,
+        "windows": event.windows,
+        "affected": event.affected,
+        "gain_db": event.gain_db,
+        "explanation": event.explanation,
+        "worst": _window(event.worst, normal_names),
+    }
+    return json.dumps(fields)
+
+
+def verdict_json(finding: Finding, normal_names: Sequence[str]) -> str:
+    return json.dumps({"kind": "window"} | _window(finding, normal_names))
+
+
+def summary_json(summary: ScanSummary) -> str:
+    fields = {
+        "kind": "summary",
+        "system": summary.system,
+        "seconds": round(summary.seconds, DIGITS),
+        "windows": summary.windows,
+        "flagged": summary.flagged,
+        "threshold": summary.threshold,
+        "statuses": {status: summary.statuses[status] for status in Status},
+        "alarms": summary.alarms.total(),
+        "pending": summary.pending,
+        "notices": summary.scan.notices,
+        "unreadable": summary.scan.unreadable,
+    }
+    return json.dumps(fields)
+
+
+def check_json(check: Check, normal_names: Sequence[str]) -> str:
+    fields = vars(check) | {
+        "thresholds": [each._asdict() for each in check.thresholds],
+        "false_alarms": [_window(each, normal_names) for each in check.false_alarms],
+        "misses": [_window(each, normal_names) for each in check.misses],
+    }
+    return json.dumps(fields)
+
+
+def _window(finding: Finding, normal_names: Sequence[str]) -> Fields:
+    fields: Fields = {
+        "file": str(finding.file),
+        "start": round(finding.start, DIGITS),
+        "end": round(finding.end, DIGITS),
+        "channel": finding.channel,
+        "score": finding.score,
+        "decision": int(finding.flagged),
+        "status": finding.status,
+        "gain_db": finding.gain_db and round(finding.gain_db, 1),
+        "explanation": explained(finding, finding.gain_db),
+    }
+    if why := finding.explanation:
+        fields |= {"view": why.view, "low_hz": hertz(why.low_hz), "high_hz": hertz(why.high_hz)}
+        fields |= {"change_db": round(float(why.change_db), 1), "nearest_normal": normal_names[why.nearest]}
+    return fields
+
+
+class Writable(Protocol):
+    def write(self, text: str, /) -> object: ...
+
+
+class WindowTable:
+    def __init__(self, file: Writable, normal_names: Sequence[str], names_channels: bool) -> None:
+        self._rows = csv.writer(file, lineterminator="\n")
+        self._normal_names, self._names_channels = normal_names, names_channels
+        self._rows.writerow([*FIRST_COLUMNS, "status", "alarm", *(["channel"] if names_channels else [])])
+
+    def add(self, finding: Finding, is_raised: bool) -> None:
+        cause: list[object] = [""] * 4
+        if why := finding.explanation:
+            cause = [why.view, hertz(why.low_hz), hertz(why.high_hz), _as_text(self._normal_names[why.nearest])]
+        row = [_as_text(str(finding.file)), finding.score, int(finding.flagged)]
+        row += [f"{finding.start:.3f}", f"{finding.end:.3f}", *cause, finding.status.value, int(is_raised)]
+        self._rows.writerow([*row, finding.channel] if self._names_channels else row)
+
+
+def require_table_place(path: Path) -> None:
+    if path not in STANDARD_OUTPUT and not _is_device(path):
+        require_replaceable(path, SIGNATURE, "--csv")
+
+
+@contextmanager
+def table_file(path: Path, is_live: bool) -> Iterator[Writable]:
+    """An earlier table stays until the new one is whole. That of a live stream never is, so it grows in place."""
+    with ExitStack() as stack:
+        mode = "a" if _is_device(path) else "w"
+        if not _is_device(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path = path if is_live else stack.enter_context(atomic(path.resolve()))
+        yield stack.enter_context(path.open(mode, 1, encoding="utf-8", errors="backslashreplace", newline=""))
+
+
+def _is_device(path: Path) -> bool:
+    """Such as a named pipe or /dev/stderr, which is written to and must not be replaced."""
+    return path.exists() and not path.is_dir() and (not path.is_file() or path.parent in DESCRIPTOR_FOLDERS)
+
+
+def _as_text(path: str) -> str:
+    """The same path, in a form that no spreadsheet takes for a formula."""
+    return f"./{path}" if path != "-" and path.startswith(("=", "+", "-", "@", "\t", "\r")) else path
