@@ -1,5 +1,6 @@
 """Every system and ensemble flags about a tenth of new normal clips, through `run` and through `fit`."""
 
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 import soundfile
 from scipy.signal import lfilter
 
+from firstshot.common.audio.reading import open_audio
 from firstshot.common.backends.fusion import Scored, fuse
 from firstshot.common.dcase.score_files import read_folder
 from firstshot.detector import fit
@@ -78,25 +80,27 @@ def days(rng, count, windows):
     return [machine(rng, 4 * rng.normal(size=2), seconds=windows / 2) for _ in range(count)]
 
 
-@pytest.mark.parametrize("system", ["multiview", "gisp_max_gmm", "ae_mse", "knn", "both"])
-def test_fit_is_not_fooled_by_windows_of_one_day_that_are_alike(system):
+@pytest.mark.parametrize(("system", "fits"), [("multiview", 16), ("gisp_max_gmm", 24), ("both", 80)])
+def test_fit_is_not_fooled_by_windows_of_one_day_that_are_alike(system, fits):
     """With a threshold from within the days, most new days would be flagged.
 
-    There is one system for each way of calibrating. Each fit leaves its new days out of a pool, as the run above does.
+    With the members of `both`, every way of calibrating is here, with fits enough for a standard error of about 0.015.
     """
-    rng, rates = np.random.default_rng(0), []
+    rng, rates = np.random.default_rng(0), defaultdict(list)
     Path("c.yaml").write_text(
         "systems: {knn: {features: gisp_max_gmm, backend: knn}}\nensembles: {both: [knn, ae_mse]}"
     )
     for number, day in enumerate(days(rng, 60, windows=3)):
         write(Path(f"pool/{number}.wav"), day)
         write(Path(f"starts/{number}.wav"), day[: RATE // 2])
-    for _ in range(32):
+    for _ in range(fits):
         order = rng.permutation(60)
         normal = [f"pool/{each}.wav" for each in order[:30]]
         model = fit(normal, system, window=0.5, preset="tiny", config="c.yaml", assignments=QUICK, keep_outliers=True)
-        rates.append(model.predict([f"starts/{each}.wav" for each in order[30:]]).mean())
-    assert 0.05 <= np.mean(rates) <= 0.15
+        new = [open_audio(f"starts/{each}.wav") for each in order[30:]]
+        for name, scored in model.system_scores(new, 0, model.new_context()).items():
+            rates[name].append(scored.calibrate(0.1).decide(scored.test))
+    assert {name: np.mean(flags) for name, flags in rates.items() if not 0.05 <= np.mean(flags) <= 0.15} == {}
 
 
 def test_how_a_drifting_recording_is_cut_into_files_does_not_matter():
