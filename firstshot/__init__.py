@@ -1,3 +1,3 @@
 """First-shot anomalous sound detection for DCASE Task 2."""
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
