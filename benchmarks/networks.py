@@ -108,7 +108,7 @@ def main() -> None:
     args = parser.parse_args()
 
     plan = make_plan(
-        Options("dev", args.data, systems=[args.system], preset=args.preset, config=args.config, assignments=args.set)
+        Options("dev", args.data, systems=[args.system], preset=args.preset, config=args.config, settings=args.set)
     )
     jobs, method = plan.steps[0].jobs, plan.steps[0].jobs[0].recipe.method
     threads = 1 if method.one_core or args.cpu_time else plan.cores

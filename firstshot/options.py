@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from numbers import Integral
 from pathlib import Path
@@ -25,9 +26,10 @@ def _listed(value: Any) -> Any:
 
 
 def _names(value: Any) -> Any:
-    if isinstance(value, str):
-        return [name.strip() for name in value.split(",") if name.strip()]
-    return () if value is None else value
+    """Each entry may hold several, with commas between them."""
+    with suppress(TypeError):  # which the validation then puts in words
+        return [name.strip() for name in ",".join(() if value is None else _listed(value)).split(",") if name.strip()]
+    return value
 
 
 def _expanded(value: Any) -> Any:
@@ -57,7 +59,7 @@ class Options:
     preset: str = "fast"
     seeds: Annotated[tuple[Count, ...], BeforeValidator(_listed), Field(min_length=1)] = (0,)
     config: Place = None
-    assignments: Changes = ()  # --set
+    settings: Changes = ()  # as --set takes them, or {"ae.epochs": 20}, or {"ae": {"epochs": 20}}
     ground_truth: Place = None
     out: Place = None
     false_alarm_rate: float = DEFAULT_FALSE_ALARM_RATE
@@ -65,7 +67,6 @@ class Options:
     device: str = "auto"
     cores: Annotated[int, Field(ge=1)] | None = None
     slurm: Mapping[str, str] | None = None  # options of sbatch, without their dashes; None runs the jobs here
-    settings: Changes = ()  # {"ae.epochs": 20} or {"ae": {"epochs": 20}}
     sweep: Changes = ()  # {"multiview.neighbours": [2, 3, 5]}
     against: str | None = None  # the system that the others are compared with
 

@@ -3,16 +3,19 @@
 import logging
 import time
 import traceback
-from collections.abc import Collection
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from firstshot.common.dcase.editions import SPLITS
 from firstshot.common.dcase.ground_truth import is_labelled
 from firstshot.common.errors import InputError, listed
+from firstshot.common.storage.cache import cache_folder, digest
+from firstshot.common.storage.code_identity import code_digest
 from firstshot.common.storage.files import write_text
 from firstshot.options import Options
-from firstshot.runner.plan import Plan, Step, brief, in_detail, make_plan
+from firstshot.runner.plan import Plan, Step, make_plan
 from firstshot.runner.results import (
     Outcome,
     ensemble_outcome,
@@ -47,10 +50,7 @@ def run(options: Options) -> Run:
         raise InputError('`run` takes Options, as in run(Options("dev", systems="multiview")).')
     plan = make_plan(options)
     with prepared_folders(plan):
-        logger.info("%s", brief(plan))
-        logger.debug("%s", in_detail(plan))
-        for notice in plan.notices:
-            logger.warning("%s", notice)
+        plan.announce()
         state = Run(plan.out, left_out=plan.left_out, notices=plan.notices)
         state.failures |= {name: reason for name, reason in plan.left_out.items() if name in plan.must_run}
         _run_steps(plan, state)
@@ -62,8 +62,22 @@ def run(options: Options) -> Run:
     return state
 
 
+def demo(options: Options) -> Iterator[Run]:
+    """Yield a `dev` and then an `eval` run below `options.out`, on generated machines that are kept in the cache."""
+    from firstshot.common import generator
+
+    key = digest(code_digest(generator.generate.__module__), options.seeds[0])[:8]
+    data, out = cache_folder() / "generated" / key / generator.EDITION.folder, options.out or Path("results", "demo")
+    if not (data / ".finished").exists():
+        generator.generate(data, options.seeds[0])
+        (data / ".finished").touch()
+    logger.info("The generated clips are in %s", data)
+    for split in SPLITS:
+        yield run(replace(options, split=split, data=data, ground_truth=data / generator.TRUTH_FOLDER, out=out / split))
+
+
 def _run_steps(plan: Plan, state: Run) -> None:
-    gpus = plan.gpus if any(step.jobs[0].device != "cpu" for step in plan.steps) else ()  # asking may load torch
+    gpus = plan.gpus if plan.uses_gpu else ()  # asking may load torch
     expected = [step.seconds_left(plan.cores) for step in plan.steps]
     finished: dict[int, dict[str, Outcome]] = {seed: {} for seed in plan.options.seeds}
     with run_bar(sum(expected)) as bar, Workers(plan.cores, gpus, plan.options.slurm, bar) as workers:
@@ -78,7 +92,7 @@ def _run_steps(plan: Plan, state: Run) -> None:
             _add_ensembles(plan, outcomes, state)
             fresh = [name for name in outcomes if name not in earlier]
             for name in fresh:
-                write_system(plan, step.seed, name, outcomes[name])
+                write_system(plan, outcomes[name])
             state.refresh(plan, step.seed, fresh, absent=state.left_out | state.failures)
 
 
@@ -86,19 +100,13 @@ def _run_step(plan: Plan, step: Step, workers: Workers, expected_seconds: float,
     started = time.monotonic()
     try:
         states = workers.finish(step.jobs, expected_seconds)
-    except InputError as error:
-        _fail(step.systems, str(error), state)
-        return {}
     except Exception as error:
-        _fail(step.systems, _crash_reason(plan, step, error), state)
+        _fail(step.systems, str(error) if isinstance(error, InputError) else _crash_reason(plan, step, error), state)
         return {}
     seconds = time.monotonic() - started
     level = logging.INFO if seconds > LONG_STEP_SECONDS else logging.DEBUG
     logger.log(level, "Finished %s, seed %d, in %.1f s", step.name, step.seed, seconds)
-    return {
-        name: system_outcome(recipe, plan.options.preset, plan.data_on(recipe.channel), step.jobs, states)
-        for name, recipe in step.systems.items()
-    }
+    return {name: system_outcome(plan, step, name, states) for name in step.systems}
 
 
 def _add_ensembles(plan: Plan, outcomes: dict[str, Outcome], state: Run) -> None:
@@ -110,7 +118,7 @@ def _add_ensembles(plan: Plan, outcomes: dict[str, Outcome], state: Run) -> None
             state.failures[name] = "A member failed."
         elif ensemble.weights.keys() <= outcomes.keys():
             try:
-                outcomes[name] = ensemble_outcome(name, ensemble, outcomes, plan.dataset)
+                outcomes[name] = ensemble_outcome(plan, name, outcomes)
             except InputError as error:
                 _fail([name], str(error), state)
 
@@ -122,7 +130,7 @@ def _fail(systems: Collection[str], reason: str, state: Run) -> None:
 
 def _crash_reason(plan: Plan, step: Step, error: Exception) -> str:
     """The author of a system needs its traceback, and a user of one of ours needs one line."""
-    if step.jobs[0].recipe.is_own:
+    if step.recipe.is_own:
         return f"It crashed.\n{traceback.format_exc().rstrip()}"
     log = plan.folder(step.seed) / f"{step.name}.crash.log"
     write_text(log, traceback.format_exc())

@@ -22,7 +22,7 @@ ON_GPU = [method for method in METHODS if method.settings.can_use_gpu]
 
 def test_every_system_runs_in_bf16(edition):
     bf16 = [f"{method.name}.precision=bf16" for method in ON_GPU if "precision" in method.settings.model_fields]
-    finished = run(Options("dev", edition, preset="tiny", assignments=bf16, out=Path("out")))
+    finished = run(Options("dev", edition, preset="tiny", settings=bf16, out=Path("out")))
     assert (finished.failures, finished.left_out) == ({}, {})
     for method in ON_GPU:
         record = read_record(Path("out", next(iter(method.systems))))

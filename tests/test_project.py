@@ -33,5 +33,5 @@ def test_every_package_is_listed_for_the_wheel():
 
 def test_planning_scoring_and_packaging_load_no_heavy_library():
     heavy = "{'torch', 'sklearn', 'transformers'}"
-    loaded = python(f"import sys, firstshot.cli, firstshot.runner.demo; print(*{heavy} & sys.modules.keys())")
+    loaded = python(f"import sys, firstshot.cli, firstshot.run; print(*{heavy} & sys.modules.keys())")
     assert (loaded.returncode, loaded.stdout.strip()) == (0, "")

@@ -3,9 +3,9 @@
 import logging
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from firstshot.commands.shared import (
     Assignments,
@@ -26,10 +26,12 @@ from firstshot.common.dcase.editions import SPLITS, Split
 from firstshot.common.errors import InputError, UsageError, listed
 
 if TYPE_CHECKING:
+    from firstshot.options import Options
     from firstshot.run import Run
 
 
 def run(
+    context: Context,
     split: Annotated[Split, Argument(help="The development or the evaluation set.")],
     data: Data = None,
     year: Year = None,
@@ -39,7 +41,7 @@ def run(
     seed: Annotated[int | None, Option(min=0, help="Default: 0.")] = None,
     seeds: Annotated[int | None, Option(min=1, max=1000, help="Run seeds 0 to N-1.", metavar="N")] = None,
     config: ConfigFile = None,
-    assignments: Assignments = None,
+    settings: Assignments = None,
     sweep: Annotated[
         list[str] | None, Option(metavar="SYSTEM.KEY=A,B", help="A variant for each value. Repeat it for a grid.")
     ] = None,
@@ -59,59 +61,30 @@ def run(
     verbose: Verbose = False,
 ) -> None:
     """Fit systems, write the official CSVs, and compare the results."""
-    from firstshot.options import Options
     from firstshot.run import run
 
     if seed is not None and seeds is not None:
         raise UsageError("Give --seed or --seeds, not both.")
-    options = Options(
-        split,
-        data=data,
-        year=year,
-        systems=tuple(names(systems)),
-        machines=tuple(names(machines)),
-        preset=preset,
-        seeds=tuple(range(seeds)) if seeds else (seed or 0,),
-        config=config,
-        assignments=tuple(assignments or ()),
-        ground_truth=ground_truth,
-        out=out,
-        false_alarm_rate=false_alarm_rate,
-        channel=channel,
-        device=device,
-        cores=cores,
-        slurm=dict(each.lstrip("-").partition("=")[::2] for each in sbatch or ()) if slurm or sbatch else None,
-        sweep=tuple(sweep or ()),
-        against=against,
-    )
-    _set_verbosity(verbose)
-    _report([run(options)], verbose)
+    cluster = dict(each.lstrip("-").partition("=")[::2] for each in sbatch or ()) if slurm or sbatch else None
+    _report([run(_options(context, seeds=range(seeds) if seeds else seed or 0, slurm=cluster))], verbose)
 
 
 def demo(
+    context: Context,
     systems: Systems = None,
     seed: Annotated[int, Option(min=0, help="Seeds both the machines and the systems.")] = 0,
-    assignments: Assignments = None,
+    settings: Assignments = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="Default: results/demo.")] = None,
     verbose: Verbose = False,
 ) -> None:
     """Run every system on generated machines, offline."""
-    from firstshot.options import Options
-    from firstshot.runner.demo import demo
+    from firstshot.run import demo
 
-    options = Options(
-        "dev",
-        systems=tuple(names(systems)),
-        preset="tiny",
-        seeds=(seed,),
-        assignments=tuple(assignments or ()),
-        out=out,
-    )
-    _set_verbosity(verbose)
-    _report(demo(options), verbose)
+    _report(demo(_options(context, preset="tiny", seeds=seed)), verbose)
 
 
 def embed(
+    context: Context,
     system: Annotated[str, Argument(help="Any system that has features. `firstshot systems` lists them.")],
     split: Annotated[Split, Argument(help="The development or the evaluation set.")] = "dev",
     data: Data = None,
@@ -120,29 +93,15 @@ def embed(
     preset: Preset = "fast",
     seed: Annotated[int, Option(min=0)] = 0,
     config: ConfigFile = None,
-    assignments: Assignments = None,
+    settings: Assignments = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="Default: embeddings/<system>.")] = None,
     channel: Channel = 0,
     device: Device = "auto",
 ) -> None:
     """Write a system's embeddings of every clip, as the .npz files that `features:` reads."""
-    from firstshot.options import Options
     from firstshot.runner.embedding import embed
 
-    options = Options(
-        split,
-        data=data,
-        year=year,
-        machines=tuple(names(machines)),
-        preset=preset,
-        seeds=(seed,),
-        config=config,
-        assignments=tuple(assignments or ()),
-        out=out,
-        channel=channel,
-        device=device,
-    )
-    print(f"Wrote <machine>/train.npz and test.npz into {embed(system, options)}")
+    print(f"Wrote <machine>/train.npz and test.npz into {embed(system, _options(context, seeds=seed))}")
 
 
 def download(
@@ -183,8 +142,13 @@ def systems(
             print(f"{name:{width}}  {(known.recipes.get(name) or known.ensembles[name]).summary}")
 
 
-def _set_verbosity(verbose: bool) -> None:
-    logging.getLogger("firstshot").setLevel(logging.DEBUG if verbose else logging.INFO)
+def _options(context: Context, **others: Any) -> "Options":
+    """From those of a command's parameters that have the name of an option."""
+    from firstshot.options import Options
+
+    logging.getLogger("firstshot").setLevel(logging.DEBUG if context.params.get("verbose") else logging.INFO)
+    given = {name: value for name, value in context.params.items() if name in Options.__dataclass_fields__}
+    return Options(**given | others)
 
 
 def _report(runs: Iterable["Run"], verbose: bool) -> None:

@@ -40,7 +40,7 @@ ENTRY_POINTS = "firstshot.systems"
 FORMS = ("from", "features", "method", "scores")
 
 
-def resolve_config(preset: str, file: Path | None = None, *assignments: Assignments) -> Config:
+def resolve_config(preset: str, file: Path | None = None, assignments: Assignments = ()) -> Config:
     """Systems that share a training share their settings, under any of their names.
 
     >>> resolve_config("fast", None, {"ae_mse.epochs": 20}).recipes["ae_mahala"].settings.epochs
@@ -57,7 +57,7 @@ def resolve_config(preset: str, file: Path | None = None, *assignments: Assignme
         ensembles = block("ensembles", content.pop("ensembles", None))
         pending = {str(file): _changes_in(content)}
     with _blaming(SET_OPTION):
-        pending[SET_OPTION] = [change for each in assignments for change in _changes_in(each)]
+        pending[SET_OPTION] = _changes_in(assignments)
 
     # A system's own settings come before the systems that are made from it, which so inherit them.
     _apply(pending, config, [*config.settings, *config.recipes])

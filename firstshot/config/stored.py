@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import compress
+from itertools import chain, compress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -69,14 +69,11 @@ def write_embeddings(path: Path, embeddings: Embeddings) -> None:
         np.savez(file, **arrays)  # type: ignore[arg-type]
 
 
-def joined(parts: Sequence[Embeddings]) -> Embeddings:
-    """With the origin of the first."""
-    names = [name for each in parts for name in each.names]
-    values, held_out = (
-        np.concatenate([each.values for each in parts]),
-        np.concatenate([each.held_out for each in parts]),
-    )
-    return Embeddings(names, values, held_out, parts[0].origin)
+def joined(parts: Sequence[Embeddings], origin: Provenance) -> Embeddings:
+    names, values, held_out, _ = zip(*parts, strict=True)
+    if len({each.shape[1:] for each in values}) > 1:
+        raise InputError("The sections of a machine have embeddings of different shapes. Fix the system's sample_rate.")
+    return Embeddings(list(chain(*names)), np.concatenate(values), np.concatenate(held_out), origin)
 
 
 def _with_other_sections(new: Embeddings, old: Embeddings) -> Embeddings:
@@ -84,7 +81,8 @@ def _with_other_sections(new: Embeddings, old: Embeddings) -> Embeddings:
         return new
     sections = set(map(_section, new.names))
     rows = [row for row, name in enumerate(old.names) if _section(name) not in sections]
-    return joined([new, Embeddings([old.names[row] for row in rows], old.values[rows], old.held_out[rows])])
+    kept = Embeddings([old.names[row] for row in rows], old.values[rows], old.held_out[rows])
+    return joined([new, kept], new.origin)
 
 
 def _section(name: str) -> str | None:

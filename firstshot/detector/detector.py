@@ -11,7 +11,7 @@ import numpy as np
 
 from firstshot.common.audio.reading import Audio
 from firstshot.common.backends.calibration import Calibration, rate_notice
-from firstshot.common.backends.fusion import Ensemble, Scored, fuse, strongest
+from firstshot.common.backends.fusion import Scored, fuse, strongest
 from firstshot.common.errors import InputError, UsageError
 from firstshot.common.nets.hardware import usable_cores
 from firstshot.common.screening.training_set import TrainingSet
@@ -197,7 +197,9 @@ class Detector(Parameters):
         scores: dict[str, Scored] = {}
         for member, own in self._members_on(channel):
             scores |= member.scored([each.on_channel(own) for each in audio], context)
-        return with_ensembles(scores, self.fitted_.ensembles)
+        for name, ensemble in self.fitted_.ensembles.items():
+            scores[name] = fuse([scores[member] for member in ensemble.weights], list(ensemble.weights.values()))
+        return scores
 
     def explain(self, audio: Sequence[Audio], context: Context) -> list[Explanation | None]:
         """Each clip on its own channel, by the first member that can."""
@@ -282,11 +284,3 @@ class Detector(Parameters):
 
 class NotFittedError(InputError, AttributeError):
     """Also an AttributeError, so that `hasattr(detector, "threshold_")` tells whether it is fitted."""
-
-
-def with_ensembles(known: Mapping[str, Scored], ensembles: Mapping[str, Ensemble]) -> dict[str, Scored]:
-    """The systems' scores, and those of the ensembles. A run, which scores members in separate jobs, ends here too."""
-    scores = dict(known)
-    for name, ensemble in ensembles.items():
-        scores[name] = fuse([scores[member] for member in ensemble.weights], list(ensemble.weights.values()))
-    return scores

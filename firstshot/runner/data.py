@@ -1,4 +1,4 @@
-"""A run's clips on one channel: checked, screened, and with whatever else the networks learn from."""
+"""A run's clips: checked, screened, and with whatever else the networks learn from."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -6,12 +6,13 @@ from functools import cached_property, partial
 from itertools import compress
 from pathlib import Path
 
+from firstshot.common.audio.clip import Clip
 from firstshot.common.audio.features import Feature
 from firstshot.common.dcase.data_sources import find_machines, training_folders
 from firstshot.common.dcase.dataset import Dataset, Unit, load_dataset, load_training_units
 from firstshot.common.dcase.editions import SPLITS, Split
 from firstshot.common.errors import DownloadError, InputError
-from firstshot.common.method import Settings, SharedSettings
+from firstshot.common.method import Group, Settings, SharedSettings
 from firstshot.common.screening.copies import Opening, shared_clips
 from firstshot.common.screening.training_set import TrainingSet, screen, screening_features, usual_rate
 from firstshot.common.state import State
@@ -28,29 +29,32 @@ NO_LABELS = "It needs labelled development clips, normal and anomalous. Add dev_
 class RunData:
     options: Options
     folders: Mapping[str, Path]  # by machine
-    channel: int
     cores: int
     settings: Sequence[Settings] = ()  # of the kit's systems that will run, whose features the first read computes
     _sets: dict[str, TrainingSet] = field(default_factory=dict)
-    _shared: dict[str, Sequence[Unit] | InputError] = field(default_factory=dict)
+    _shared: dict[str, tuple[Unit, ...] | InputError] = field(default_factory=dict)
 
     @cached_property
     def dataset(self) -> Dataset:
         """As it is on disk."""
-        features_for = partial(_features_for, self.settings)
-        return load_dataset(self.folders, self.options.split, self.options.year, self.channel, self.cores, features_for)
+        options, features_for = self.options, partial(_features_for, self.settings)
+        return load_dataset(self.folders, options.split, options.year, options.channel, self.cores, features_for)
 
-    def training_units(self, settings: Settings) -> Sequence[Unit]:
-        """What a method learns from. A fault in a shared set concerns its users alone, and is looked for once."""
-        if not isinstance(settings, SharedSettings):
-            return self._screened(self.dataset.units)
-        sets = settings.training_sets
+    def group_for(self, settings: Settings, channel: int | None) -> Group:
+        """All that a method learns from and scores, on that channel or else the run's."""
+        scored = self.dataset.units
+        training = self._shared_units(settings.training_sets) if isinstance(settings, SharedSettings) else scored
+        labelled = self._labelled if settings.wants_labels else ()
+        if channel is not None:
+            training, scored, labelled = (_on_channel(units, channel) for units in (training, scored, labelled))
+        return Group(self._screened(training), scored, self._screened(labelled))
+
+    def _shared_units(self, sets: str) -> tuple[Unit, ...]:
+        """A fault in a shared set concerns its users alone, and is looked for once."""
         if sets not in self._shared:
             try:
-                units = load_training_units(
-                    self._folders_of(sets), self.channel, self.cores, partial(_features_for, ())
-                )
-                self._shared[sets] = self._screened(units)
+                folders, features_for = self._folders_of(sets), partial(_features_for, ())
+                self._shared[sets] = tuple(load_training_units(folders, self.options.channel, self.cores, features_for))
             except InputError as error:
                 self._shared[sets] = error
         if isinstance(found := self._shared[sets], InputError):
@@ -62,7 +66,7 @@ class RunData:
         return isinstance(settings, SharedSettings) and settings.training_sets == "both" and self._has_one_set
 
     @cached_property
-    def labelled(self) -> tuple[Unit, ...]:
+    def _labelled(self) -> tuple[Unit, ...]:
         """The development units that have normal and anomalous test clips, whichever machines are run."""
         year = self.dataset.edition.year
         try:
@@ -71,11 +75,11 @@ class RunData:
             raise
         except InputError as error:
             raise InputError(f"{NO_LABELS} ({error})") from None
-        units = load_dataset(folders, "dev", year, self.channel, self.cores).units
-        labelled = [unit for unit in units if {each.anomalous for each in unit.test} == {False, True}]
+        units = load_dataset(folders, "dev", year, self.options.channel, self.cores).units
+        labelled = tuple(unit for unit in units if {each.anomalous for each in unit.test} == {False, True})
         if not labelled:
             raise InputError(NO_LABELS)
-        return self._screened(labelled)
+        return labelled
 
     def notices(self) -> list[str]:
         """Raises `InputError` if the test clips are in the training set."""
@@ -87,9 +91,7 @@ class RunData:
             notices.append(f"No system uses supplemental/, which is there for {', '.join(ignored)}.")
         channels = max(each.audio.channels for unit in self.dataset.units for each in (*unit.train, *unit.test))
         if channels > 1:
-            notices.append(
-                f"The clips have {channels} channels, and channel {self.channel} is heard. --channel chooses."
-            )
+            notices.append(f"Channel {self.options.channel} of the clips' {channels} is used. --channel chooses.")
         return notices
 
     @cached_property
@@ -129,6 +131,13 @@ class RunData:
                 f"so their scores would mean nothing: {example}. Remove the copies from train/."
             )
         yield f"{len(pairs)} of the test clips are also training clips, and so score too low: {example}."
+
+
+def _on_channel(units: Sequence[Unit], channel: int) -> tuple[Unit, ...]:
+    def moved(clips: Sequence[Clip]) -> tuple[Clip, ...]:
+        return tuple(each.on_channel(channel) for each in clips)
+
+    return tuple(replace(unit, train=moved(unit.train), test=moved(unit.test)) for unit in units)
 
 
 def _features_for(settings: Sequence[Settings], path: Path, rate: int) -> list[Feature]:

@@ -22,7 +22,7 @@ from firstshot.detector.fitting import SharedNetwork, network_key
 from firstshot.detector.member import spread_over, trained_network, training_data
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Job:
     recipe: Recipe
     training: tuple[Unit, ...]  # what the network learns from, after screening
@@ -54,6 +54,7 @@ class Job:
         is_done = all(self.cache.has("scores", self._score_key(unit)) for unit in self.units)
         return 0 if is_done else self._training_seconds_left() + self.cost.scoring
 
+    @cached_property
     def cached_outcomes(self) -> list[State] | None:
         """What `run` returns, if all of it is there. This loads none of the method's libraries."""
         outcomes = [outcome for unit in self.units if (outcome := self.cache.get("scores", self._score_key(unit)))]

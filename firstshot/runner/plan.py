@@ -13,7 +13,6 @@ from firstshot.common.dcase.data_sources import find_machines
 from firstshot.common.dcase.dataset import Dataset
 from firstshot.common.dcase.ground_truth import is_labelled, truth_of
 from firstshot.common.errors import CAN_INSTALL, DownloadError, InputError, MissingLibraryError, require_known
-from firstshot.common.method import Group
 from firstshot.common.nets.hardware import Gpu, usable_cores, usable_gpus
 from firstshot.common.storage.cache import Cache
 from firstshot.config import Config, resolve_config
@@ -44,16 +43,17 @@ class Step:
     jobs: Sequence[Job]
 
     @property
+    def recipe(self) -> Recipe:
+        return self.jobs[0].recipe
+
+    @property
     def name(self) -> str:
-        name, recipe = next(iter(self.systems.items()))
-        return name if len(self.systems) == 1 else recipe.family
+        return next(iter(self.systems)) if len(self.systems) == 1 else self.recipe.family
 
     def seconds_left(self, cores: int) -> float:
-        recipe = self.jobs[0].recipe
         left = [seconds for job in self.jobs if (seconds := job.core_seconds_left())]
-        sharing = min(len(left), cores) if recipe.method.one_core else cores
-        start = START_SECONDS if recipe.settings.can_use_gpu else 0
-        return start + sum(left) / sharing if left else 0
+        sharing = min(len(left), cores) if self.recipe.method.one_core else cores
+        return START_SECONDS * self.recipe.settings.can_use_gpu + sum(left) / sharing if left else 0
 
 
 @dataclass
@@ -67,7 +67,6 @@ class Plan:
     left_out: dict[str, str] = field(default_factory=dict)  # the reason, by system
     must_run: Collection[str] = ()  # the systems that are failures if they are left out
     notices: list[str] = field(default_factory=list)
-    _other_channels: dict[int, RunData] = field(default_factory=dict)
 
     @property
     def dataset(self) -> Dataset:
@@ -96,6 +95,10 @@ class Plan:
     def has_gpu(self) -> bool:
         return bool(self.gpus or (self.options.device != "cpu" and gpu_options(self.options.slurm or {})))
 
+    @property
+    def uses_gpu(self) -> bool:
+        return any(step.jobs[0].device != "cpu" for step in self.steps)
+
     def folder(self, seed: int) -> Path:
         return self.out if seed == self.options.seeds[0] else self.out / f"seed{seed}"
 
@@ -106,38 +109,41 @@ class Plan:
             logger.warning("%s", notice)
             self.notices.append(notice)
 
-    def data_on(self, channel: int | None) -> RunData:
-        if channel is None or channel == self.data.channel:
-            return self.data
-        other = RunData(self.options, self.data.folders, channel, self.data.cores)
-        return self._other_channels.setdefault(channel, other)
+    def announce(self) -> None:
+        logger.info("%s", _brief(self))
+        logger.debug("%s", _in_detail(self))
+        for notice in self.notices:
+            logger.warning("%s", notice)
 
 
 def make_plan(options: Options) -> Plan:
-    config = resolve_config(options.preset, options.config, options.assignments, options.settings)
+    config = resolve_config(options.preset, options.config, options.settings)
     systems = _chosen_systems(options, config)
     lacking = _lacking_libraries(config, systems)
-    if options.device in ("cuda", "mps") and options.slurm is None and not lacking:
-        _require_device(options.device, config, systems)
+    recipes = [recipe for name, recipe in config.recipes.items() if name in systems]
+    wants_gpu = options.device in ("cuda", "mps") and any(each.settings.can_use_gpu for each in recipes)
+    if wants_gpu and options.slurm is None and not lacking:
+        from firstshot.common.nets.device import Compute  # loads torch
+
+        Compute.choose(options.device, "fp32")
     folders = find_machines(options.data, options.split, options.year, options.machines)
-    recipes_here = [each for name, each in config.recipes.items() if name in systems and each.channel is None]
-    settings = [each.settings for each in recipes_here if not each.is_own]
-    data = RunData(options, folders, options.channel, options.cores or usable_cores(), settings)
+    settings = [each.settings for each in recipes if each.channel is None and not each.is_own]
+    data = RunData(options, folders, options.cores or usable_cores(), settings)
     plan = Plan(options, data, systems, _check_truth(data), left_out=lacking, notices=data.notices())
     plan.must_run = systems if plan.is_named else [name for name, each in config.recipes.items() if each.must_run]
 
-    for recipes in shared_fits(config, [name for name in systems if name not in lacking]):
+    for shared in shared_fits(config, [name for name in systems if name not in lacking]):
         try:
-            plan.steps += [Step(recipes, seed, _jobs(plan, recipes, seed)) for seed in dict.fromkeys(options.seeds)]
+            plan.steps += [Step(shared, seed, _jobs(plan, shared, seed)) for seed in dict.fromkeys(options.seeds)]
         except DownloadError:
             raise  # the networks would otherwise be left out, or learn from a part of the data
         except InputError as error:
-            plan.left_out |= dict.fromkeys(recipes, str(error))
+            plan.left_out |= dict.fromkeys(shared, str(error))
     plan.steps.sort(key=lambda step: sum(sum(job.cost) for job in step.jobs))
-    if classifiers := [step for step in plan.steps if step.jobs[0].recipe.method.classifies]:
+    if classifiers := [step for step in plan.steps if step.recipe.method.classifies]:
         training = [unit for job in classifiers[0].jobs for unit in job.training]
         plan.notices += classifier_notices(list(dict.fromkeys(step.name for step in classifiers)), training)
-    if short := dict.fromkeys(step.name for step in plan.steps if data.lacks_other_set(step.jobs[0].recipe.settings)):
+    if short := dict.fromkeys(step.name for step in plan.steps if data.lacks_other_set(step.recipe.settings)):
         plan.notices.append(
             f"{', '.join(short)}: the published recipe trains on the development and additional sets together, and "
             f"--data holds only the {options.split} set. Expect other scores than with both."
@@ -172,13 +178,6 @@ def _lacking_libraries(config: Config, systems: Sequence[str]) -> dict[str, str]
     return reasons
 
 
-def _require_device(device: str, config: Config, systems: Sequence[str]) -> None:
-    if any(config.recipes[name].settings.can_use_gpu for name in systems if name in config.recipes):
-        from firstshot.common.nets.device import Compute  # loads torch
-
-        Compute.choose(device, "fp32")
-
-
 def _check_truth(data: RunData) -> bool:
     """Whether the run can score itself. A wrong folder is named now, and not after the training."""
     dataset, ground_truth = data.dataset, data.options.ground_truth
@@ -191,12 +190,11 @@ def _check_truth(data: RunData) -> bool:
 
 def _jobs(plan: Plan, recipes: Mapping[str, Recipe], seed: int) -> list[Job]:
     recipe = next(iter(recipes.values()))
-    settings, data = recipe.settings, plan.data_on(recipe.channel)
+    settings, data = recipe.settings, plan.data
     if settings.needs_gpu and not plan.is_named and not plan.has_gpu:
         raise InputError("It takes many hours without a GPU. Name it in --systems to run it all the same.")
-    labelled = data.labelled if settings.wants_labels else ()
     device = device_for(settings, plan.options.device, settings.can_use_gpu and plan.has_gpu)
-    whole, jobs = Group(tuple(data.training_units(settings)), data.dataset.units, labelled), []
+    whole, jobs = data.group_for(settings, recipe.channel), []
     with recipe.running():
         for group in settings.share_out(whole):
             bound = recipe.bound_to(group.scored, data.dataset.edition, Cache())
@@ -205,7 +203,7 @@ def _jobs(plan: Plan, recipes: Mapping[str, Recipe], seed: int) -> list[Job]:
     return jobs
 
 
-def brief(plan: Plan) -> str:
+def _brief(plan: Plan) -> str:
     """The data, the systems with their total time, and all that cannot run."""
     data, options = plan.dataset, plan.options
     train, test = sum(len(unit.train) for unit in data.units), sum(len(unit.test) for unit in data.units)
@@ -214,7 +212,7 @@ def brief(plan: Plan) -> str:
     systems = ", ".join(running) if len(running) <= MOST_NAMED else f"{len(running)} systems"
     seeds = f"{len(options.seeds)} seeds" if len(options.seeds) > 1 else f"seed {options.seeds[0]}"
     seconds = sum(step.seconds_left(plan.cores) for step in plan.steps)
-    on_gpu = seconds > 0 and any(step.jobs[0].device != "cpu" for step in plan.steps)
+    on_gpu = seconds > 0 and plan.uses_gpu
     lines = [
         f"{kind} {data.edition.year}, {data.split}: {', '.join(data.machines)}",
         f"{train:,} training and {test:,} test clips; preset {options.preset}; {seeds}",
@@ -226,7 +224,7 @@ def brief(plan: Plan) -> str:
     return "\n".join(lines + [textwrap.indent(f"Left out: {line}", "  ") for line in by_reason(plan.left_out)])
 
 
-def in_detail(plan: Plan) -> str:
+def _in_detail(plan: Plan) -> str:
     seconds: dict[str, float] = {}
     for step in plan.steps:
         machines = sorted({unit.machine for job in step.jobs for unit in job.training})

@@ -6,27 +6,20 @@ import platform
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import chain
 from pathlib import Path
-from typing import Any
 
 from firstshot import __version__
 from firstshot.common.backends.calibration import rate_notice
-from firstshot.common.backends.fusion import Ensemble, Scored
+from firstshot.common.backends.fusion import Scored, fuse
 from firstshot.common.dcase.clip_csv import format_values
-from firstshot.common.dcase.dataset import Dataset
 from firstshot.common.dcase.run_record import RECORD_NAME, TUNED_ON_TEST, RunRecord, UnitRecord, read_record
 from firstshot.common.dcase.score_files import UnitScores, official_files, score_files_in
 from firstshot.common.errors import InputError
 from firstshot.common.state import State
 from firstshot.common.storage.files import locked, require_writable, visible, write_bytes
-from firstshot.config.recipe import Recipe
 from firstshot.config.stored import CALIBRATION_FOLDER, calibration_file
-from firstshot.detector.detector import with_ensembles
 from firstshot.eval.exports import REPORT_FILE, TABLE_FILE, require_own_results
-from firstshot.runner.data import RunData
-from firstshot.runner.jobs import Job
-from firstshot.runner.plan import Plan
+from firstshot.runner.plan import Plan, Step
 
 UnitKey = tuple[str, str]  # machine and section
 
@@ -35,92 +28,78 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Outcome:
-    summary: str
+    record: RunRecord  # `write_system` adds the units, the files and the totals
     scores: Mapping[UnitKey, Scored]  # with a calibration score or NaN for every training clip, screened out or not
-    notes: Mapping[UnitKey, dict[str, Any]]
-    settings: dict[str, Any]
-    changed_settings: list[str]
-    swept: Mapping[str, str]
-    training_data: list[str]
-    models: dict[str, str]
-    libraries: dict[str, str]
-    caveats: list[str]
-    description: dict[str, str]
     parameters: dict[str, int | None]  # by network, so that an ensemble counts a shared one once; None if unknown
     seconds: dict[str, float]  # by fit, likewise
-    channel: int | None = None  # if it is not the run's
-    notices: Mapping[UnitKey, list[str]] = field(default_factory=dict)
-    attachments: Mapping[str, bytes] = field(default_factory=dict)
+    fits: Mapping[UnitKey, State] = field(default_factory=dict)  # from `Job.run`; an ensemble has none
 
 
-def system_outcome(
-    recipe: Recipe, preset: str, data: RunData, jobs: Sequence[Job], states: Sequence[Sequence[State]]
-) -> Outcome:
-    units = [unit for job in jobs for unit in job.units]
-    by_unit = dict(zip([unit.key for unit in units], chain.from_iterable(states), strict=True))
-    settings = recipe.described() | ({"training_sets": "own"} if data.lacks_other_set(recipe.settings) else {})
-    rate = settings.get("sample_rate") or states[0][0].notes["fit"].get("sample_rate")
+def system_outcome(plan: Plan, step: Step, name: str, states: Sequence[State]) -> Outcome:
+    """`states` has one for each unit of the step's jobs."""
+    recipe, jobs, data, options = step.systems[name], step.jobs, plan.dataset, plan.options
+    fits = dict(zip([unit.key for job in jobs for unit in job.units], states, strict=True))
+    settings = recipe.described() | ({"training_sets": "own"} if plan.data.lacks_other_set(recipe.settings) else {})
+    rate = settings.get("sample_rate") or states[0].notes["fit"].get("sample_rate")
     description = {"input_sampling_rate": f"{rate / 1000:g}kHz"} if rate and isinstance(rate, int | float) else {}
-    parameters = max(each.notes["parameters"][recipe.output] for each in by_unit.values())
-    return Outcome(
+    record = RunRecord(
+        system=name,
         summary=recipe.summary,
-        scores={key: _scored(each, recipe.output) for key, each in by_unit.items()},
-        notes={key: each.notes["fit"] for key, each in by_unit.items()},
-        settings=settings,
-        changed_settings=recipe.changes(preset),
-        swept=recipe.swept,
+        year=data.edition.year,
+        split=data.split,
+        generated=data.generated,
+        data_digest=data.digest,
         training_data=sorted({unit.machine for job in jobs for unit in job.training}),
+        channel=options.channel if recipe.channel is None else recipe.channel,
+        preset=options.preset,
+        settings=settings,
+        changed_settings=recipe.changes(options.preset),
+        seed=step.seed,
+        false_alarm_rate=options.false_alarm_rate,
+        versions={"firstshot": __version__, "python": platform.python_version()} | recipe.code.libraries,
         models=dict(jobs[0].models),
-        libraries=recipe.code.libraries,
         caveats=list(dict.fromkeys(caveat for job in jobs for caveat in job.caveats)),
         description=description | recipe.description,
-        parameters={jobs[0].network_key: parameters if recipe.counts_parameters else None},
-        seconds={recipe.work: sum(each.notes["seconds"] for each in by_unit.values())},
-        channel=recipe.channel,
-        notices={key: each.notes["notices"] for key, each in by_unit.items()},
-        attachments={name: array.tobytes() for each in by_unit.values() for name, array in each.group("files").items()},
+        parameters=None,
+        units={},
+        files=[],
+        swept=dict(recipe.swept),
     )
+    scores = {
+        key: Scored(each.group("test")[recipe.output], each.group("calibration")[recipe.output], each.arrays["groups"])
+        for key, each in fits.items()
+    }
+    count = max(each.notes["parameters"][recipe.output] for each in states) if recipe.counts_parameters else None
+    seconds = sum(each.notes["seconds"] for each in states)
+    return Outcome(record, scores, {jobs[0].network_key: count}, {recipe.work: seconds}, fits)
 
 
-def _scored(state: State, output: str) -> Scored:
-    return Scored(state.group("test")[output], state.group("calibration")[output], state.arrays["groups"])
-
-
-def ensemble_outcome(name: str, ensemble: Ensemble, finished: Mapping[str, Outcome], dataset: Dataset) -> Outcome:
+def ensemble_outcome(plan: Plan, name: str, finished: Mapping[str, Outcome]) -> Outcome:
+    ensemble, edition = plan.ensembles[name], plan.dataset.edition
     members = [finished[member] for member in ensemble.weights]
-    scores = {}
-    for key in members[0].scores:
-        known = {member: finished[member].scores[key] for member in ensemble.weights}
-        scores[key] = with_ensembles(known, {name: ensemble})[name]
-    caveats = {caveat for member in members for caveat in member.caveats}
-    units = {f"{dataset.edition.year}/{dataset.edition.unit_name(*key)}" for key in scores}
-    if units.intersection(ensemble.tuned_on):
-        caveats.add(TUNED_ON_TEST)
-    descriptions = [member.description for member in members]
-    if ensemble.tuned_on:
-        descriptions.append({"development_data_usage": "choice of ensemble weights"})
+    records, weights = [member.record for member in members], list(ensemble.weights.values())
+    scores = {key: fuse([member.scores[key] for member in members], weights) for key in members[0].scores}
+    is_tuned_here = any(f"{edition.year}/{edition.unit_name(*key)}" in ensemble.tuned_on for key in scores)
+    tuning = [{"development_data_usage": "choice of ensemble weights"}] if ensemble.tuned_on else []
     parameters: dict[str, int | None] = {}
     for member in members:
         for network, count in member.parameters.items():
             parameters[network] = None if count is None else max(count, parameters.get(network) or 0)
-    return Outcome(
-        summary=ensemble.summary,
-        scores=scores,
-        notes={key: {} for key in scores},
-        settings={
-            "weights": dict(ensemble.weights),
-            "members": {member: finished[member].settings for member in ensemble.weights},
-        },
-        changed_settings=sorted({change for member in members for change in member.changed_settings}),
-        swept=ensemble.swept,
-        training_data=sorted({machine for member in members for machine in member.training_data}),
-        models={model: revision for member in members for model, revision in member.models.items()},
-        libraries={library: version for member in members for library, version in member.libraries.items()},
-        caveats=sorted(caveats),
-        description=_merged(descriptions),
-        parameters=parameters,
-        seconds={work: seconds for member in members for work, seconds in member.seconds.items()},
-    )
+    facts = {
+        "system": name,
+        "summary": ensemble.summary,
+        "channel": plan.options.channel,
+        "settings": {"weights": dict(ensemble.weights), "members": {each.system: each.settings for each in records}},
+        "changed_settings": sorted({change for each in records for change in each.changed_settings}),
+        "training_data": sorted({machine for each in records for machine in each.training_data}),
+        "models": {model: revision for each in records for model, revision in each.models.items()},
+        "versions": {library: version for each in records for library, version in each.versions.items()},
+        "caveats": sorted({caveat for each in records for caveat in each.caveats + [TUNED_ON_TEST] * is_tuned_here}),
+        "description": _merged([each.description for each in records] + tuning),
+        "swept": dict(ensemble.swept),
+    }
+    seconds = {work: seconds for member in members for work, seconds in member.seconds.items()}
+    return Outcome(records[0].model_copy(update=facts), scores, parameters, seconds)
 
 
 def _merged(descriptions: Sequence[Mapping[str, str]]) -> dict[str, str]:
@@ -189,13 +168,13 @@ def leftovers(plan: Plan, failed: Collection[str], packages: Collection[Path]) -
     return paths + [path for path in sorted(plan.out.glob("submission/*.zip")) if path not in packages]
 
 
-def write_system(plan: Plan, seed: int, system: str, outcome: Outcome) -> None:
+def write_system(plan: Plan, outcome: Outcome) -> None:
     """Calibrate, decide, and write the official CSVs and the calibration scores with their record."""
     data, rate = plan.dataset, plan.options.false_alarm_rate
     units, unit_records, texts = [], {}, {}
     for unit in data.units:
         name, scored = data.edition.unit_name(*unit.key), outcome.scores[unit.key]
-        calibration = scored.calibrate(rate)
+        calibration, fit = scored.calibrate(rate), outcome.fits.get(unit.key, State())
         scores = dict(zip(unit.test_clips, scored.test.tolist(), strict=True))
         decisions = dict(zip(unit.test_clips, calibration.decide(scored.test).tolist(), strict=True))
         units.append(UnitScores(unit.machine, unit.section, scores, decisions))
@@ -206,53 +185,26 @@ def write_system(plan: Plan, seed: int, system: str, outcome: Outcome) -> None:
             training_clips=len(unit.train),
             calibration_clips=len(calibrating),
             test_clips=len(unit.test),
-            notes=outcome.notes[unit.key],
+            notes=fit.notes.get("fit", {}),
             **vars(calibration),
         )
-        for notice in outcome.notices.get(unit.key, ()):
+        for notice in fit.notes.get("notices", ()):
             plan.tell(f"{name}: {notice}")
     if too_few := rate_notice(rate, min(each.calibration_clips for each in unit_records.values())):
         plan.tell(too_few)
     texts |= official_files(data.edition, units)
-    files = {name: text.encode() for name, text in texts.items()} | dict(outcome.attachments)
-    record = _record(plan, seed, system, outcome, unit_records, sorted(files))
-    _replace_files(plan.folder(seed) / system, files, record)
-
-
-def _record(
-    plan: Plan, seed: int, system: str, outcome: Outcome, units: dict[str, UnitRecord], files: list[str]
-) -> RunRecord:
-    data, options = plan.dataset, plan.options
+    files = {name: text.encode() for name, text in texts.items()}
+    files |= {name: array.tobytes() for fit in outcome.fits.values() for name, array in fit.group("files").items()}
     counts = [count for count in outcome.parameters.values() if count is not None]
-    return RunRecord(
-        system=system,
-        summary=outcome.summary,
-        year=data.edition.year,
-        split=data.split,
-        generated=data.generated,
-        data_digest=data.digest,
-        training_data=outcome.training_data,
-        channel=options.channel if outcome.channel is None else outcome.channel,
-        preset=options.preset,
-        settings=outcome.settings,
-        changed_settings=outcome.changed_settings,
-        seed=seed,
-        false_alarm_rate=options.false_alarm_rate,
-        versions={"firstshot": __version__, "python": platform.python_version()} | outcome.libraries,
-        models=outcome.models,
-        caveats=outcome.caveats,
-        description=outcome.description,
-        parameters=sum(counts) if len(counts) == len(outcome.parameters) else None,
-        seconds=round(sum(outcome.seconds.values()), 2),
-        units=units,
-        files=files,
-        swept=dict(outcome.swept),
-    )
+    record = outcome.record.model_copy(update={"units": unit_records})
+    record.parameters = sum(counts) if len(counts) == len(outcome.parameters) else None
+    record.seconds = round(sum(outcome.seconds.values()), 2)
+    _replace_files(plan.folder(record.seed) / record.system, files, record)
 
 
 def _replace_files(folder: Path, files: dict[str, bytes], record: RunRecord) -> None:
     """Subfolders that this run does not write to are kept: their proxy clips took hours, and may be its input."""
-    earlier = set(_written_files(folder))
+    earlier = set(old.files if (old := read_record(folder)) else ())
     places = {(folder / name).parent for name in files}
     kept = {name for name in earlier if (folder / name).parent not in places}
     # Until the last line the record claims both runs' files and is incomplete, so a kill leaves nothing to misread.
@@ -262,10 +214,6 @@ def _replace_files(folder: Path, files: dict[str, bytes], record: RunRecord) -> 
     for name in earlier - kept - files.keys():
         (folder / name).unlink(missing_ok=True)
     record.model_copy(update={"files": sorted({*kept, *files})}).write(folder)
-
-
-def _written_files(folder: Path) -> list[str]:
-    return record.files if (record := read_record(folder)) else []
 
 
 def _records(out: Path) -> dict[Path, RunRecord]:

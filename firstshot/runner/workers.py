@@ -79,15 +79,12 @@ def advancing(bar: tqdm, seconds: float, calls: Sequence[Call]) -> Iterator[None
     start, finished = bar.n, threading.Event()
     done = {call.progress_file: 0.0 for call in calls}
 
-    def move_to(share: float) -> None:
-        move_bar(bar, start + seconds * min(share, 1))
-
     def watch() -> None:
         while not finished.wait(REFRESH_SECONDS):
             for file in done:
                 with suppress(OSError, ValueError):  # not begun, or caught while being written
                     done[file] = float(file.read_text())
-            move_to(sum(done.values()) / len(calls))
+            move_bar(bar, start + seconds * min(sum(done.values()) / len(calls), 1))
 
     watcher = threading.Thread(target=watch, daemon=True)
     watcher.start()
@@ -96,14 +93,7 @@ def advancing(bar: tqdm, seconds: float, calls: Sequence[Call]) -> Iterator[None
     finally:
         finished.set()
         watcher.join()
-        move_to(1)
-
-
-def process_count(jobs: Sequence[Job], cores: int) -> int:
-    """For jobs of one method."""
-    method = jobs[0].recipe.method
-    repays_start = method.is_light and sum(job.core_seconds_left() for job in jobs) > MIN_CORE_SECONDS
-    return min(len(jobs), cores) if method.one_core or repays_start else 1
+        move_bar(bar, start + seconds)
 
 
 def thread_shares(jobs: int, processes: int, cores: int) -> list[int]:
@@ -122,8 +112,7 @@ class Workers(ExitStack):
     def __init__(self, cores: int, gpus: Sequence[Gpu], slurm: Mapping[str, str] | None, bar: tqdm) -> None:
         super().__init__()
         self._cores, self._gpus, self._slurm, self._bar = cores, gpus, slurm, bar
-        self._started: dict[int, tuple[Call, Callable[[], Returned]]] = {}
-        self._outcomes: dict[int, list[State]] = {}
+        self._started: dict[Job, Callable[[], Returned]] = {}
         self._folder = Path(
             self.enter_context(tempfile.TemporaryDirectory(prefix="firstshot-", ignore_cleanup_errors=True))
         )
@@ -142,37 +131,35 @@ class Workers(ExitStack):
             return
         for jobs in batches:
             if calls := self._calls(jobs, threads):
-                self._started |= {id(call.job): (call, wait) for call, wait in zip(calls, start(calls), strict=True)}
+                self._started |= zip([call.job for call in calls], start(calls), strict=True)
 
-    def finish(self, jobs: Sequence[Job], expected_seconds: float) -> list[list[State]]:
-        """The outcomes of one method's jobs."""
-        started = [self._started.pop(id(job)) for job in jobs if id(job) in self._started]
-        if calls := [call for call, _ in started] or self._calls(jobs, self._cores):
+    def finish(self, jobs: Sequence[Job], expected_seconds: float) -> list[State]:
+        """The outcome of each unit of one method's jobs."""
+        returned: dict[Job, Returned] = {}
+        if calls := self._calls(jobs, self._cores):
             with advancing(self._bar, expected_seconds, calls):
-                values = [wait() for _, wait in started] or self._here(calls)
-            for call, value in zip(calls, values, strict=True):
-                if isinstance(value, InputError):
-                    raise value
-                self._outcomes[id(call.job)] = value
-        return [self._outcomes.pop(id(job)) for job in jobs]
+                values = [self._started.pop(job)() for job in jobs if job in self._started] or self._here(calls)
+            returned |= zip([call.job for call in calls], values, strict=True)
+        outcomes = []
+        for job in jobs:
+            if isinstance(value := job.cached_outcomes or returned[job], InputError):
+                raise value
+            outcomes += value
+        return outcomes
 
     def _calls(self, jobs: Sequence[Job], threads: int) -> list[Call]:
         """For the jobs that are not cached. A `one_core` method gets one thread on any computer, and so one result."""
-        for job in jobs:
-            if id(job) not in self._outcomes and (cached := job.cached_outcomes()):
-                self._outcomes[id(job)] = cached
+        threads = 1 if jobs[0].recipe.method.one_core else threads
         main_process = os.getpid() if self._slurm is None else None
-        return [
-            Call(job, 1 if job.recipe.method.one_core else threads, self._folder / f"{id(job)}.progress", main_process)
-            for job in jobs
-            if id(job) not in self._outcomes
-        ]
+        left = [job for job in jobs if not job.cached_outcomes]
+        return [Call(job, threads, self._folder / f"{id(job)}.progress", main_process) for job in left]
 
     def _here(self, calls: Sequence[Call]) -> list[Returned]:
-        job = calls[0].job
-        cores = self._cores if job.device == "cpu" else min(self._cores, PROCESSES_PER_GPU)
-        processes = process_count([call.job for call in calls], cores)
-        if not job.recipe.method.one_core and processes > 1:
+        method = calls[0].job.recipe.method
+        cores = self._cores if calls[0].job.device == "cpu" else min(self._cores, PROCESSES_PER_GPU)
+        repays_start = method.is_light and sum(call.job.core_seconds_left() for call in calls) > MIN_CORE_SECONDS
+        processes = min(len(calls), cores) if method.one_core or repays_start else 1
+        if not method.one_core and processes > 1:
             shares = thread_shares(len(calls), processes, cores)
             calls = [call._replace(threads=threads) for call, threads in zip(calls, shares, strict=True)]
         return list(side_by_side(perform, calls, processes))

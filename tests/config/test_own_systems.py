@@ -186,7 +186,7 @@ def test_a_variant_hears_another_channel_and_inherits_settings(project, own_edit
     config += "ensembles: {two: [multiview, far]}"
     finished = project("two", config, data=own_edition, machines="GenFan")
     assert len(finished.results[0]) == 3
-    assert any("2 channels, and channel 0 is heard" in notice for notice in finished.notices)
+    assert any("Channel 0 of the clips' 2 is used" in notice for notice in finished.notices)
     record = read_record(Path("dev/far"))
     assert (record.channel, record.changed_settings) == (1, ["far.neighbours=2", "far.channel=1"])
     project("multiview", "multiview: {neighbours: 2}", data=own_edition, machines="GenFan", channel=1, out="one")

@@ -50,7 +50,7 @@ def test_a_weight_of_zero_leaves_a_member_out(config):
         ({"sweep": 3}, "system.setting=value"),
         ({"sweep": "gisp_ensemble.gisp_max_gmm.n_mels=1,2"}, "start with gisp_max_gmm"),
         ({"settings": {3: 4}}, "must be a system's name"),
-        ({"assignments": [None]}, "system.setting=value"),
+        ({"settings": [None]}, "system.setting=value"),
     ],
 )
 def test_wrong_changes_from_python_are_named(options, message):

@@ -159,7 +159,7 @@ def test_linked_data_under_an_odd_name_is_read_and_never_written_to(edition, own
 def test_with_two_gpus_each_job_gets_a_process_that_sees_one(edition, monkeypatch):
     from joblib.externals import loky
 
-    options = {"systems": ["ae_mse", "multiview"], "preset": "tiny", "assignments": ["ae.epochs=1"]}
+    options = {"systems": ["ae_mse", "multiview"], "preset": "tiny", "settings": ["ae.epochs=1"]}
     run(Options("dev", edition, out=Path("one"), device="cpu", cores=1, **options))
     seen, pool = [], loky.ProcessPoolExecutor
     # No GPU has these names, so the jobs fall back on the CPU.

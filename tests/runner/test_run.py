@@ -28,7 +28,7 @@ GMM = ["gisp_max_gmm"]
 
 
 def quick_run(data, out="out", split="dev", **options):
-    defaults = {"preset": "tiny", "assignments": QUICK, "cores": 1, "systems": BASIC}
+    defaults = {"preset": "tiny", "settings": QUICK, "cores": 1, "systems": BASIC}
     return run(Options(split, data=data, out=Path(out), **defaults | options))
 
 

@@ -182,7 +182,7 @@ def test_no_generator_sees_anomalies_of_a_machine_that_it_generates_for():
 
 
 def test_without_a_gpu_it_runs_only_when_named(edition, saved):
-    options = Options("dev", data=edition, preset="tiny", device="cpu", assignments=[f"gisp_twfr_gmm.model={saved}"])
+    options = Options("dev", data=edition, preset="tiny", device="cpu", settings=[f"gisp_twfr_gmm.model={saved}"])
     left_out = make_plan(options).left_out
     assert "without a GPU" in left_out["gisp_twfr_gmm"]
     assert left_out["gisp_ensemble"] == "It needs gisp_twfr_gmm."

@@ -123,7 +123,7 @@ def test_multires_takes_the_shortest_clips(context):
 
 def test_a_run_on_a_cpu_has_multires_and_says_how_to_add_the_others(edition):
     models = [f"beats_lora.model={save_beats()}", f"eat_lora.model={Path(save_eat()).absolute()}"]
-    options = Options("dev", data=edition, device="cpu", assignments=models)
+    options = Options("dev", data=edition, device="cpu", settings=models)
     left_out = make_plan(options).left_out
     assert not {"multires", "multires_density", "firstshot_ensemble1"} & left_out.keys()
     assert all("--systems" in left_out[name] for name in ("beats_lora", "eat_lora", "eat_lora_density"))

@@ -81,7 +81,7 @@ def test_it_can_learn_through_adapters_with_adacos_and_mixup(data, context, arch
 
 def tiny_run(data, *assignments, split="dev", systems=("thuee_hubert",)):
     changes = [f"thuee_hubert.{each}" for each in ("steps=4", *assignments)]
-    return run(Options(split, data=data, preset="tiny", systems=systems, assignments=changes, out=Path(split), cores=1))
+    return run(Options(split, data=data, preset="tiny", systems=systems, settings=changes, out=Path(split), cores=1))
 
 
 def test_a_hub_model_is_downloaded_once_and_its_revision_recorded(edition, hub):
