@@ -23,7 +23,7 @@ from firstshot.systems.multiview.settings import MultiviewSettings
 from firstshot.systems.multiview.views import Views
 
 SETTINGS = MultiviewSettings()
-HEARING = ExpertSettings(Views(16_000), 7500, SETTINGS.experts, SETTINGS.backend)
+USUAL = ExpertSettings(Views(16_000), 7500, SETTINGS.experts, SETTINGS.backend)
 MANY_CLIPS = 100  # with more, the AUC is nearly always 100, so the pAUC is shown
 
 
@@ -42,7 +42,7 @@ VARIANTS = {
     "band groups in place of whitening": Variant(
         changes={"spectrum": {"group_width": 16}, "quiet": {"group_width": 16}, "onsets": {"group_width": 8}}
     ),
-    "bands not evened": Variant(changes={"quiet": {"evened": False}, "onsets": {"evened": False}}),
+    "bands not scaled": Variant(changes={"quiet": {"scaled": False}, "onsets": {"scaled": False}}),
     "the same weights on all machines": Variant(weighted=False),
     "the mean vote in place of the soft maximum": Variant(added_up=True),
 }
@@ -64,7 +64,7 @@ class Draw:
 
     def figures(self, variant):
         """The areas that count for this unit, and the false alarms in the source domain."""
-        settings = replace(HEARING, experts=variant.experts)
+        settings = replace(USUAL, experts=variant.experts)
         experts = [replace(EXPERTS[name], **variant.changes.get(name, {})) for name in variant.experts]
         fits, scores = zip(*map(self._fitted, experts), strict=True)
         plain = log_softmax(np.log([each.weight for each in experts]))
@@ -81,18 +81,18 @@ class Draw:
 
     def _fitted(self, expert):
         if expert not in self._experts:
-            own = replace(self.normal, values=HEARING.pick(self.normal.values, expert.view))
-            fit = expert.fit(own, HEARING.matching, 1)
+            own = replace(self.normal, values=USUAL.pick(self.normal.values, expert.view))
+            fit = expert.fit(own, USUAL.matching, 1)
             self._experts[expert] = (
                 fit,
-                expert.score(fit.model, HEARING.pick(self.test, expert.view), HEARING.matching, 1),
+                expert.score(fit.model, USUAL.pick(self.test, expert.view), USUAL.matching, 1),
             )
         return self._experts[expert]
 
 
 def measured(unit, draws):
     """(variants, draws, areas), and the false alarms of the first variant."""
-    features = np.stack([HEARING.views(each.audio) for each in (*unit.train, *unit.test)])
+    features = np.stack([USUAL.views(each.audio) for each in (*unit.train, *unit.test)])
     areas, false_alarms = [], []
     for number in range(draws):
         draw = Draw(unit, features, number)

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from firstshot.common.audio.clip import Clip
-from firstshot.common.audio.features import Feature
+from firstshot.common.audio.clip import Clip, Feature
 from firstshot.common.dcase.dataset import Unit
 from firstshot.common.errors import InputError
 

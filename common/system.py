@@ -5,17 +5,16 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import compress
-from typing import Generic, NamedTuple, Self, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from firstshot.common.audio.clip import Clip
-from firstshot.common.audio.features import Feature, features_key, features_of
+from firstshot.common.audio.clip import Clip, Feature, features_key
 from firstshot.common.audio.parallel import extract
 from firstshot.common.audio.reading import Audio
 from firstshot.common.backends.backend import Backend, NormalFeatures
 from firstshot.common.dcase.dataset import Unit
-from firstshot.common.errors import require_known
+from firstshot.common.errors import InputError, require_known
 from firstshot.common.method import Settings
 from firstshot.common.progress_bars import progress
 from firstshot.common.state import Arrays, State, grouped
@@ -24,6 +23,8 @@ from firstshot.common.storage.cache import Cache
 Scores = dict[str, np.ndarray]  # for each named system, one float per clip; higher is more anomalous
 DEVICES = ("auto", "cpu", "cuda", "mps")
 MAX_WATCHED_CLIPS = 128
+MAX_VALUES = 2**18  # of one clip's features
+SHAPES = "(values,) or (bands, values)"
 SettingsT = TypeVar("SettingsT", bound=Settings)
 
 
@@ -88,7 +89,7 @@ class Context:
         def compute(feature: Feature) -> State:
             if feature not in computed:
                 wanted = features[features.index(feature) :]
-                rows = extract(partial(features_of, wanted), new, self.threads)
+                rows = extract(partial(_features_of, wanted), new, self.threads)
                 columns = zip(*progress("Reading clips", rows, len(new)), strict=True)
                 computed.update(zip(wanted, map(np.stack, columns), strict=True))
             return State({"features": computed[feature]})
@@ -97,6 +98,12 @@ class Context:
             key = partial(features_key, feature, new, self.checkpoint_key)
             values = self.cache.fetch("features", key, partial(compute, feature)).arrays["features"]
             self.memo.update(((feature, each), row) for each, row in zip(new, values, strict=True))
+
+
+def _features_of(features: Sequence[Feature], audio: Audio) -> list[np.ndarray]:
+    """With one read of the clip."""
+    loaded = audio.loaded().sharing() if len(features) > 1 else audio
+    return [feature(loaded) for feature in features]
 
 
 @dataclass(frozen=True)
@@ -200,3 +207,71 @@ class FeatureSystem(System[SettingsT]):
             name, model = self.name + ending, detector.group(f"backend{ending}")
             scores[name] = backend.score(model, features[name], self.context.threads)
         return scores
+
+
+class WithBackend(FeatureSystem):
+    """Any system's features, scored by another back end."""
+
+    def __init__(self, source: System, output: str, backend: Backend) -> None:
+        super().__init__(output, source.settings, source.context)
+        self._system, self._backend, self._parameters = source, backend, 0
+
+    @property
+    def _source(self) -> System:
+        self._system.context = self.context
+        return self._system
+
+    def backends(self) -> dict[str, Backend]:
+        return {"": self._backend}
+
+    def train(self, data: TrainingData) -> State:
+        return self._source.train(data)
+
+    def fit_features(self, network: State, clips: Sequence[Clip], held_out: np.ndarray) -> tuple[State, np.ndarray]:
+        own = self._source.fit(network, clips, held_out)
+        self._parameters = own.parameters if isinstance(own.parameters, int) else own.parameters[self.name]
+        return own.detector, np.isfinite(own.calibration[self.name])
+
+    def parameters(self, network: State) -> int:
+        return self._parameters
+
+    def embed(self, network: State, detector: State, audio: Sequence[Audio]) -> Arrays:
+        given = self._source.embed(network, State(detector.group("source"), detector.notes), audio)
+        return {self.name: embedded(given, self.name, audio)}
+
+
+def as_features(given: Any, origin: str) -> np.ndarray:
+    """Floats of at least 32 bits, from anything like an array. `origin` starts the message, as in "x.npz holds"."""
+    if hasattr(given, "detach"):  # a torch tensor
+        given = given.detach().cpu().float()
+    try:
+        array = np.asarray(given)
+    except ValueError:
+        raise InputError(f"{origin} rows of different lengths. Give each clip {SHAPES}.") from None
+    if array.dtype.kind not in "fiub":
+        raise InputError(f"{origin} {str(given)[:60]}, and no array of real numbers. Give each clip {SHAPES}.")
+    return array.astype(np.result_type(array.dtype, np.float32), copy=False)
+
+
+def require_usable(features: np.ndarray, origin: str, clip: object) -> None:
+    """For the features of one clip."""
+    if features.ndim not in (1, 2) or not 0 < features.size <= MAX_VALUES:
+        raise InputError(
+            f"{origin} the shape {features.shape} for {clip}. Give each clip {SHAPES}, pooled over time, "
+            f"with up to {MAX_VALUES:,} values."
+        )
+    if not np.isfinite(features).all():
+        raise InputError(f"{origin} NaN or infinity for {clip}. Give finite numbers.")
+
+
+def embedded(given: Any, output: str, audio: Sequence[Audio]) -> np.ndarray:
+    """The features of one output, from what a system's `embed` has returned."""
+    if not (isinstance(given, Mapping) and output in given):
+        raise InputError(f"It has no features. Give its System an `embed` method that returns {{'{output}': array}}.")
+    origin = f"`embed` of {output} gave"
+    features = as_features(given[output], origin)
+    if features.shape[:1] != (len(audio),):
+        raise InputError(f"{origin} the shape {features.shape} for {len(audio)} clips. Give each one row.")
+    for clip, row in zip(audio, features, strict=True):
+        require_usable(row, origin, clip)
+    return features

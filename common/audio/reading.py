@@ -21,12 +21,9 @@ from firstshot.common.audio.tracks import (
     Track,
     full_scale,
     require_finite,
-    resample,
     resampled_length,
 )
 from firstshot.common.errors import InputError
-
-__all__ = ["MAX_CHANNELS", "MAX_SECONDS", "MIN_SECONDS", "Audio", "audio_from", "open_audio", "resample"]
 
 MIN_SECONDS, MAX_SECONDS = 0.25, 600
 MIN_RATE, MAX_RATE = 100, 10_000_000

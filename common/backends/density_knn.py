@@ -5,7 +5,6 @@ clip is from its own neighbours, its sparseness, so one memory serves a crowded 
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -49,7 +48,7 @@ class DensityKnn(SparsenessSettings):
 
     def fit(self, normal: NormalFeatures, threads: int = 1, seed: int = 0) -> BackendFit:
         matcher, unseen = Matcher.fit(normal, self, threads)
-        return BackendFit(matcher.arrays, np.log(unseen.mean(axis=1)))
+        return BackendFit(vars(matcher), np.log(unseen.mean(axis=1)))
 
     def score(self, model: Arrays, features: np.ndarray, threads: int = 1) -> np.ndarray:
         return np.log(Matcher(**model).ratios(_in_bands(features), threads).mean(axis=1))
@@ -91,17 +90,9 @@ class Matcher:
             sparseness = list(extract(fit_part, range(features.shape[1]), threads, 1))
         return cls(features[kept], firsts[kept], np.stack(sparseness)), unseen[copy_of]
 
-    @property
-    def arrays(self) -> Arrays:
-        return {"memory": self.memory, "rows": self.rows, "sparseness": self.sparseness}
-
-    @cached_property
-    def resolution(self) -> float:
-        return _resolution(self.memory)
-
     def ratios(self, features: np.ndarray, threads: int = 1) -> np.ndarray:
         """(clips, parts): the distance to the best match."""
-        resolution = self.resolution
+        resolution = _resolution(self.memory)
 
         def of_part(part: int) -> np.ndarray:
             return best_ratios(features[:, part], self.memory[:, part], self.sparseness[part], resolution)

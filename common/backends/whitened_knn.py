@@ -63,13 +63,9 @@ class WhitenedKnn(SparsenessSettings):
         return BackendFit(model, np.log(unseen[copy_of]))
 
     def score(self, model: Arrays, features: np.ndarray, threads: int = 1) -> np.ndarray:
-        whitened = whitening_of(model).apply(joined_bands(features))
+        whitening = Whitening(model["mean"], model["factor"], model["log_normaliser"], model.get("axes"))
+        whitened = whitening.apply(joined_bands(features))
         return np.log(best_ratios(whitened, model["memory"], model["sparseness"], RESOLUTION))
-
-
-def whitening_of(model: Arrays) -> Whitening:
-    """The whitening of a fitted `WhitenedKnn`, whose `memory` is in those coordinates."""
-    return Whitening(model["mean"], model["factor"], model["log_normaliser"], model.get("axes"))
 
 
 def _remembered(features: np.ndarray) -> np.ndarray:

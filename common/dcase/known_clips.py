@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from firstshot.common.audio.features import Feature, features_key
+from firstshot.common.audio.clip import Feature, features_key
 from firstshot.common.audio.parallel import extract, one_blas_thread, side_by_side
 from firstshot.common.audio.reading import Audio, open_audio
 from firstshot.common.errors import InputError

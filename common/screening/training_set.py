@@ -9,8 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from firstshot.common.audio.clip import MIN_TRAINING_CLIPS, Clip
-from firstshot.common.audio.features import Feature
+from firstshot.common.audio.clip import MIN_TRAINING_CLIPS, Clip, Feature
 from firstshot.common.audio.parallel import one_blas_thread
 from firstshot.common.audio.reading import Audio
 from firstshot.common.screening.copies import Opening, originals

@@ -1,7 +1,8 @@
 """The systems and ensembles by name, and changes to their settings."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, NamedTuple
 
@@ -9,11 +10,11 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from firstshot.common.backends.fusion import Ensemble
 from firstshot.common.errors import UsageError, require_known
-from firstshot.common.method import Settings
 from firstshot.common.storage.yaml_files import describe
 from firstshot.config.recipe import Recipe
 
 _WEIGHTS = TypeAdapter(dict[str, Annotated[float, Field(gt=0, le=1e9)]])
+_FORM = "'{}' must have the form system.setting=value, such as ae.epochs=20."
 # It becomes a folder's name, beside `submission` and `seed<N>`, and a key of the config file.
 _NAME = re.compile(r"(?!(submission|systems|ensembles|seed\d+)$)[a-z0-9][a-z0-9_-]{0,63}", re.IGNORECASE)
 
@@ -35,9 +36,8 @@ class Config:
         return [*self.recipes, *self.ensembles]
 
     @property
-    def settings(self) -> dict[str, Settings]:
-        """By family."""
-        return {recipe.family: recipe.settings for recipe in self.recipes.values()}
+    def families(self) -> list[str]:
+        return [recipe.family for recipe in self.recipes.values()]
 
     def family_of(self, name: str) -> list[str]:
         """The systems that share their settings with `name`, which may also be the family's own name."""
@@ -53,10 +53,10 @@ class Config:
         return list(systems)
 
     def require_adjustable(self, name: str) -> None:
-        require_known("system", [name], [*self.settings, *self.names])
+        require_known("system", [name], [*self.families, *self.names])
 
     def require_new(self, name: str, kind: str) -> None:
-        taken = {each.lower() for each in (*self.names, *self.settings)}
+        taken = {each.lower() for each in (*self.names, *self.families)}
         if name.lower() in taken or not _NAME.fullmatch(name):
             raise UsageError(f"'{name}' cannot name {kind}. Take a new name of letters, digits, '_' and '-'.")
 
@@ -91,7 +91,7 @@ def parse_change(target: str, value: Any) -> Change:
     """
     name, *keys = target.strip().split(".", 2)
     if not keys:
-        raise UsageError(f"'{target}' must have the form system.setting=value, such as ae.epochs=20.")
+        raise UsageError(_FORM.format(target))
     return Change(name, keys[0], {keys[1]: value} if keys[1:] else value)
 
 
@@ -104,8 +104,10 @@ def targets_and_values(given: object) -> list[tuple[str, Any]]:
     if given is None:
         return []
     if not isinstance(given, Mapping):
-        texts = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-        return list(map(_split, texts))
+        texts = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+        if wrong := [each for each in texts if not (isinstance(each, str) and "=" in each)]:
+            raise UsageError(_FORM.format(wrong[0]))
+        return [(target.strip(), value.strip()) for target, value in (str(each).split("=", 1) for each in texts)]
     pairs = []
     for name, value in given.items():
         if "." in str(name):
@@ -122,13 +124,6 @@ def block(name: str, values: object) -> Mapping[str, Any]:
     return values or {}
 
 
-def _split(assignment: object) -> tuple[str, str]:
-    if not (isinstance(assignment, str) and "=" in assignment):
-        raise UsageError(f"'{assignment}' must have the form system.setting=value, such as ae.epochs=20.")
-    target, _, value = assignment.partition("=")
-    return target.strip(), value.strip()
-
-
 def shared_fits(config: Config, names: Iterable[str]) -> list[dict[str, Recipe]]:
     """The recipes among `names`, with those that one fit serves together."""
     by_work: dict[str, dict[str, Recipe]] = {}
@@ -136,3 +131,11 @@ def shared_fits(config: Config, names: Iterable[str]) -> list[dict[str, Recipe]]
         if recipe := config.recipes.get(name):
             by_work.setdefault(recipe.work, {})[name] = recipe
     return list(by_work.values())
+
+
+@contextmanager
+def blaming(origin: object) -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        raise UsageError(f"{origin}: {error}") from None

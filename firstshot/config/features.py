@@ -1,10 +1,10 @@
-"""Features that a back end of the user's choice scores: a function's, or those of another system."""
+"""A user's feature function as a system, with a back end of their choice."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from pydantic import Field
@@ -12,46 +12,17 @@ from pydantic import Field
 from firstshot.common.audio.clip import Clip
 from firstshot.common.audio.reading import Audio
 from firstshot.common.backends.backend import Backend
+from firstshot.common.dcase.dataset import Unit
+from firstshot.common.dcase.editions import Edition
 from firstshot.common.errors import InputError
-from firstshot.common.method import Cost, Settings, audio_seconds
+from firstshot.common.method import Cost, Method, Settings, audio_seconds
 from firstshot.common.state import Arrays, State
-from firstshot.common.system import Context, FeatureSystem, System, TrainingData
+from firstshot.common.storage.cache import Cache, digest
+from firstshot.common.system import Context, FeatureSystem, System, as_features, require_usable
+from firstshot.config.own_code import OwnCode
+from firstshot.config.recipe import Recipe, backend_name, recipes_of
 
 FeatureFunction = Callable[[np.ndarray, int], Any]  # from samples and their rate to (values,) or (bands, values)
-
-MAX_VALUES = 2**18  # for one clip
-SHAPES = "(values,) or (bands, values)"
-
-
-class WithBackend(FeatureSystem):
-    """Any system's features, scored by another back end."""
-
-    def __init__(self, source: System, output: str, backend: Backend) -> None:
-        super().__init__(output, source.settings, source.context)
-        self._system, self._backend, self._parameters = source, backend, 0
-
-    @property
-    def _source(self) -> System:
-        self._system.context = self.context
-        return self._system
-
-    def backends(self) -> dict[str, Backend]:
-        return {"": self._backend}
-
-    def train(self, data: TrainingData) -> State:
-        return self._source.train(data)
-
-    def fit_features(self, network: State, clips: Sequence[Clip], held_out: np.ndarray) -> tuple[State, np.ndarray]:
-        own = self._source.fit(network, clips, held_out)
-        self._parameters = own.parameters if isinstance(own.parameters, int) else own.parameters[self.name]
-        return own.detector, np.isfinite(own.calibration[self.name])
-
-    def parameters(self, network: State) -> int:
-        return self._parameters
-
-    def embed(self, network: State, detector: State, audio: Sequence[Audio]) -> Arrays:
-        given = self._source.embed(network, State(detector.group("source"), detector.notes), audio)
-        return {self.name: embedded(given, self.name, audio)}
 
 
 class FunctionSettings(Settings):
@@ -108,38 +79,41 @@ class FunctionSystem(FeatureSystem[FunctionSettings]):
         return {self.name: replace(self.context, threads=1).features(feature, audio)}  # it need not be thread-safe
 
 
-def as_features(given: Any, origin: str) -> np.ndarray:
-    """Floats of at least 32 bits, from anything like an array. `origin` starts the message, as in "x.npz holds"."""
-    if hasattr(given, "detach"):  # a torch tensor
-        given = given.detach().cpu().float()
-    try:
-        array = np.asarray(given)
-    except ValueError:
-        raise InputError(f"{origin} rows of different lengths. Give each clip {SHAPES}.") from None
-    if array.dtype.kind not in "fiub":
-        raise InputError(f"{origin} {str(given)[:60]}, and no array of real numbers. Give each clip {SHAPES}.")
-    return array.astype(np.result_type(array.dtype, np.float32), copy=False)
+FUNCTION = Method("features", FunctionSystem, {"features": "A feature function"}, FunctionSettings)
 
 
-def require_usable(features: np.ndarray, origin: str, clip: object) -> None:
-    """For the features of one clip."""
-    if features.ndim not in (1, 2) or not 0 < features.size <= MAX_VALUES:
-        raise InputError(
-            f"{origin} the shape {features.shape} for {clip}. Give each clip {SHAPES}, pooled over time, "
-            f"with up to {MAX_VALUES:,} values."
-        )
-    if not np.isfinite(features).all():
-        raise InputError(f"{origin} NaN or infinity for {clip}. Give finite numbers.")
+@dataclass(frozen=True, kw_only=True)
+class FunctionRecipe(Recipe):
+    """A feature function, in a file as its `source`, or handed in from Python."""
+
+    origin = "function"
+
+    settings: FunctionSettings
+    backend: Backend
+    function: FeatureFunction | None = None
+
+    def bound_to(self, units: Sequence[Unit], edition: Edition, cache: Cache) -> Self:
+        """Its result for one clip also shows weights that a library reads without Python's `open`."""
+        with self.running():
+            sample = replace(self._feature(), rate=self.settings.sample_rate)(units[0].train[0].audio)
+        return replace(self, inputs=digest(super().bound_to(units, edition, cache).inputs, sample.tolist()))
+
+    def system(self, context: Context) -> System:
+        return FunctionSystem(self.output, self.settings, context, self._feature(), self.backend)
+
+    @property
+    def title(self) -> str:
+        return super().title if self.source else getattr(self.function, "__name__", "The feature function")
+
+    def _feature(self) -> FunctionFeature:
+        function: Any = self.source.load() if self.source else self.function
+        return FunctionFeature(digest(self.code.key, repr(self.function)), self.title, function)
+
+    def _part_with(self, key: str) -> Settings | Backend:
+        return self.settings if key in FunctionSettings.model_fields else self.backend
 
 
-def embedded(given: Any, output: str, audio: Sequence[Audio]) -> np.ndarray:
-    """The features of one output, from what a system's `embed` has returned."""
-    if not (isinstance(given, Mapping) and output in given):
-        raise InputError(f"It has no features. Give its System an `embed` method that returns {{'{output}': array}}.")
-    origin = f"`embed` of {output} gave"
-    features = as_features(given[output], origin)
-    if features.shape[:1] != (len(audio),):
-        raise InputError(f"{origin} the shape {features.shape} for {len(audio)} clips. Give each one row.")
-    for clip, row in zip(audio, features, strict=True):
-        require_usable(row, origin, clip)
-    return features
+def function_recipe(source: OwnCode | FeatureFunction, backend: Backend) -> Recipe:
+    given = {"source": source} if isinstance(source, OwnCode) else {"function": source}
+    (recipe,) = recipes_of(FUNCTION, "", FunctionRecipe, backend=backend, **given).values()
+    return replace(recipe, summary=f"{backend_name(backend)} on {recipe.source or 'a feature function'}")

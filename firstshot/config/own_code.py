@@ -58,10 +58,9 @@ class OwnCode:
         return f"{self.path.name}:{self.attribute}"
 
     def load(self) -> Any:
+        parts = self.path.relative_to(self._root).with_suffix("").parts
         with self.running():
-            module = importlib.import_module(
-                ".".join([PACKAGE, *self.path.relative_to(self._root).with_suffix("").parts])
-            )
+            module = importlib.import_module(".".join([PACKAGE, *parts]))
         if not hasattr(module, self.attribute):
             raise InputError(f"{self.path} defines no {self.attribute}. Correct the name in the config file.")
         return getattr(module, self.attribute)
@@ -161,7 +160,7 @@ def identify_files(files: list[Path]) -> CodeIdentity:
             with suppress(ValueError):  # a module without a spec
                 for place in _places(find_spec(name)):
                     if _is_users(place):
-                        files += sorted(place.rglob("*.py")) if place.is_dir() else [place]
+                        files += _python_files(place)
                     else:
                         libraries |= library_versions(name)
     return CodeIdentity(digest(sorted(sources), libraries), dict(sorted(libraries.items())))
@@ -169,10 +168,7 @@ def identify_files(files: list[Path]) -> CodeIdentity:
 
 def identify_package(name: str) -> CodeIdentity:
     """Of an importable package, which may be installed as editable."""
-    places = _places(find_spec(name))
-    found = identify_files(
-        [file for each in places for file in (sorted(each.rglob("*.py")) if each.is_dir() else [each])]
-    )
+    found = identify_files([file for place in _places(find_spec(name)) for file in _python_files(place)])
     return found._replace(libraries=found.libraries | library_versions(name))
 
 
@@ -184,11 +180,12 @@ def library_versions(package: str) -> dict[str, str]:
 
 def _places(spec: ModuleSpec | None) -> list[Path]:
     """A package's folders, or a module's file."""
-    if spec is None:
-        return []
-    return [
-        Path(each) for each in spec.submodule_search_locations or ([spec.origin or ""] if spec.has_location else [])
-    ]
+    names = spec and (spec.submodule_search_locations or (spec.has_location and [spec.origin or ""]))
+    return list(map(Path, names or ()))
+
+
+def _python_files(place: Path) -> list[Path]:
+    return sorted(place.rglob("*.py")) if place.is_dir() else [place]
 
 
 def _is_users(path: Path) -> bool:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Annotated, Any, ClassVar, Self
 
@@ -17,13 +17,12 @@ from firstshot.common.backends.knn import Knn
 from firstshot.common.backends.whitened_knn import WhitenedKnn
 from firstshot.common.dcase.dataset import Unit
 from firstshot.common.dcase.editions import Edition
-from firstshot.common.errors import CAN_INSTALL, MissingLibraryError, UsageError, require_known
+from firstshot.common.errors import CAN_INSTALL, InputError, MissingLibraryError, UsageError, require_known
 from firstshot.common.method import Method, Settings
 from firstshot.common.storage.cache import Cache, digest
 from firstshot.common.storage.code_identity import CodeIdentity, identify_code, is_ours
 from firstshot.common.storage.yaml_files import describe
-from firstshot.common.system import Context, System
-from firstshot.config.features import WithBackend
+from firstshot.common.system import Context, System, WithBackend
 from firstshot.config.own_code import PACKAGE, OwnCode, identify_package
 
 CHANNEL, BACKEND = "channel", "backend"
@@ -39,9 +38,7 @@ _CHANNEL = TypeAdapter(Annotated[int, Field(ge=0)])
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    reads_audio: ClassVar[bool] = True
-    counts_parameters: ClassVar[bool] = True
-    must_run: ClassVar[bool] = False  # whether only a fault in the user's files can stop it, which then fails any run
+    origin: ClassVar[str] = "kit"  # which includes installed packages; or "method", "function" or "stored"
 
     family: str  # the name of its settings, which the systems from one training share
     method: Method
@@ -58,6 +55,11 @@ class Recipe:
     def is_own(self) -> bool:
         """Whether its code or its values are the user's, or an installed package's."""
         return bool(self.source) or not self.method.module.startswith(("firstshot.systems.", "firstshot.detector."))
+
+    @property
+    def is_whole_system(self) -> bool:
+        """If not, the kit cannot count its parameters, and only a fault in the user's files can stop it."""
+        return self.origin in ("kit", "method")
 
     def system(self, context: Context) -> System:
         try:
@@ -207,15 +209,45 @@ def backend_name(backend: Backend) -> str:
 
 def backend_named(name: object, like: Backend | None = None) -> Backend:
     """With those of the settings given to `like` that it has too."""
-    require_known("back end", [str(name)], BACKENDS)
-    kind = BACKENDS[str(name)]
+    name = str(name or DEFAULT_BACKEND)
+    require_known("back end", [name], BACKENDS)
+    kind = BACKENDS[name]
     return kind(**like.model_dump(exclude_defaults=True, include=set(kind.model_fields))) if like else kind()
 
 
-def recipes_of(method: Method, preset: str, kind: type[Recipe] = Recipe, **fields: Any) -> dict[str, Recipe]:
+def recipes_of(method: Method, preset: str, kind: type[Recipe] = Recipe, **given: Any) -> dict[str, Recipe]:
     """One for each of the method's systems."""
     settings = method.preset(preset)
     return {
-        name: kind(family=method.name, method=method, settings=settings, output=name, summary=summary, **fields)
+        name: kind(family=method.name, method=method, settings=settings, output=name, summary=summary, **given)
         for name, summary in method.systems.items()
     }
+
+
+@dataclass(frozen=True, kw_only=True)
+class MethodRecipe(Recipe):
+    """A `Method` in a user's file."""
+
+    origin = "method"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The method and the class of its settings cannot be imported by name, so another process loads the file."""
+        plain = {each.name: getattr(self, each.name) for each in fields(self) if each.name != "method"}
+        return _loaded_again, (plain | {"settings": self._values},)
+
+
+def as_method(found: object, title: str) -> Method:
+    """From a `Method`, or a `System` class alone, which then has no settings."""
+    if isinstance(found, type) and issubclass(found, System):
+        name = found.__name__.lower()
+        return Method(name, found, {name: f"The system {found.__name__}"}, Settings)
+    if not isinstance(found, Method):
+        raise InputError(f"{title} is neither a Method nor a System class. Name one.")
+    if required := [key for key, setting in found.settings.model_fields.items() if setting.is_required()]:
+        raise InputError(f"The setting `{required[0]}` of {title} needs a default. Add one.")
+    return found
+
+
+def _loaded_again(values: dict[str, Any]) -> MethodRecipe:
+    method = as_method(values["source"].load(), "")
+    return MethodRecipe(method=method, settings=method.settings(**values.pop("settings")), **values)

@@ -1,31 +1,20 @@
 """The defaults, then the preset, then installed systems and the config file with its own, then `--set`."""
 
 import logging
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from firstshot.common.backends.backend import Backend
 from firstshot.common.backends.fusion import Ensemble
 from firstshot.common.errors import UsageError, require_known
-from firstshot.common.method import Method
 from firstshot.common.storage.yaml_files import read_mapping
-from firstshot.config.catalogue import Change, Config, block, checked_weights, parse_change, targets_and_values
-from firstshot.config.features import FeatureFunction
+from firstshot.config.catalogue import Change, Config, blaming, block, checked_weights, parse_change, targets_and_values
+from firstshot.config.features import FeatureFunction, function_recipe
 from firstshot.config.own_code import OwnCode
-from firstshot.config.own_recipes import (
-    FUNCTION,
-    STORED,
-    FunctionRecipe,
-    MethodRecipe,
-    StoredRecipe,
-    as_method,
-    load_method,
-)
-from firstshot.config.recipe import DEFAULT_BACKEND, Recipe, backend_name, backend_named, recipes_of
+from firstshot.config.recipe import MethodRecipe, Recipe, as_method, backend_name, backend_named, recipes_of
+from firstshot.config.stored import stored_recipe
 from firstshot.systems.registry import ENSEMBLES, METHODS
 
 PRESETS = ("paper", "fast", "tiny")
@@ -52,21 +41,21 @@ def resolve_config(preset: str, file: Path | None = None, assignments: Assignmen
     add_plugins(config, preset)
 
     content = read_mapping(file) if file else {}
-    with _blaming(file):
+    with blaming(file):
         systems = block("systems", content.pop("systems", None))
         ensembles = block("ensembles", content.pop("ensembles", None))
         pending = {str(file): _changes_in(content)}
-    with _blaming(SET_OPTION):
+    with blaming(SET_OPTION):
         pending[SET_OPTION] = _changes_in(assignments)
 
     # A system's own settings come before the systems that are made from it, which so inherit them.
-    _apply(pending, config, [*config.settings, *config.recipes])
+    _apply(pending, config, [*config.families, *config.recipes])
     for name, fields in systems.items():
-        with _blaming(file):
+        with blaming(file):
             add_system(config, name, fields, file.parent if file else Path(), preset)
         _apply(pending, config, [name, *config.family_of(name)])
     for name, members in ensembles.items():
-        with _blaming(file):
+        with blaming(file):
             add_ensemble(config, name, members)
     _apply(pending, config, [change.name for changes in pending.values() for change in changes])
     return config
@@ -80,7 +69,7 @@ def _apply(pending: dict[str, list[Change]], config: Config, names: Collection[s
     """Use up the changes to `names`, from each origin in turn."""
     for origin, changes in pending.items():
         given: dict[tuple[str, str], Any] = {}
-        with _blaming(origin):
+        with blaming(origin):
             for change in (each for each in changes if each.name in names):
                 config.apply(change)
                 family = " and ".join(config.family_of(change.name))
@@ -88,14 +77,6 @@ def _apply(pending: dict[str, list[Change]], config: Config, names: Collection[s
                 if is_single and given.setdefault((family, change.key), change.value) != change.value:
                     raise UsageError(f"{change.key} has two values for {family}. Give it once.")
         pending[origin] = [each for each in changes if each.name not in names]
-
-
-@contextmanager
-def _blaming(origin: object) -> Iterator[None]:
-    try:
-        yield
-    except UsageError as error:
-        raise UsageError(f"{origin}: {error}") from None
 
 
 def add_plugins(config: Config, preset: str) -> None:
@@ -126,9 +107,12 @@ def add_system(config: Config, name: str, fields: object, folder: Path, preset: 
     elif forms == ["features"]:
         recipes = {name: features_recipe(config, source, settings.pop("backend", None), folder)}
     elif forms == ["method"]:
-        recipes = _method_recipes(name, OwnCode.parse(source, folder), preset)
+        code = OwnCode.parse(source, folder)
+        method = as_method(code.load(), f"{code.attribute} in {code.path}")
+        first, *others = recipes_of(method, preset, MethodRecipe, source=code).values()
+        recipes = {name: first} | {f"{name}_{recipe.output}": recipe for recipe in others}
     else:
-        recipes = {name: _stored_recipe(folder / Path(source).expanduser(), "Scores from elsewhere", None)}
+        recipes = {name: stored_recipe(folder / Path(source).expanduser(), "Scores from elsewhere", None)}
     for each, recipe in recipes.items():
         recipe = replace(recipe, family=name)
         for key, value in settings.items():
@@ -138,7 +122,7 @@ def add_system(config: Config, name: str, fields: object, folder: Path, preset: 
 
 def features_recipe(config: Config, source: str | FeatureFunction, chosen: object, folder: Path) -> Recipe:
     """`source` is a function, `file.py:function`, a system's name, or a folder of embeddings."""
-    backend = backend_named(chosen or DEFAULT_BACKEND)
+    backend = backend_named(chosen)
     if callable(source):
         return function_recipe(source, backend)
     if source in config.recipes:
@@ -149,13 +133,7 @@ def features_recipe(config: Config, source: str | FeatureFunction, chosen: objec
         raise UsageError(f"{source} is an ensemble, which has no features. Name one of its members.")
     if ".py:" in source or source.endswith(".py"):
         return function_recipe(OwnCode.parse(source, folder), backend)
-    return _stored_recipe(folder / Path(source).expanduser(), f"{backend_name(backend)} on stored embeddings", backend)
-
-
-def function_recipe(source: OwnCode | FeatureFunction, backend: Backend) -> Recipe:
-    given = {"source": source} if isinstance(source, OwnCode) else {"function": source}
-    (recipe,) = recipes_of(FUNCTION, "", FunctionRecipe, backend=backend, **given).values()
-    return replace(recipe, summary=f"{backend_name(backend)} on {recipe.source or 'a feature function'}")
+    return stored_recipe(folder / Path(source).expanduser(), f"{backend_name(backend)} on stored embeddings", backend)
 
 
 def add_ensemble(config: Config, name: str, members: Any) -> None:
@@ -178,15 +156,3 @@ def add_ensemble(config: Config, name: str, members: Any) -> None:
 
 def _is_list_of_names(value: object) -> bool:
     return isinstance(value, list) and all(isinstance(each, str) for each in value) and len(set(value)) == len(value)
-
-
-def _method_recipes(name: str, source: OwnCode, preset: str) -> dict[str, Recipe]:
-    """The method's first system takes the name, and any others have it in front of their own."""
-    method: Method = load_method(source)
-    first, *others = recipes_of(method, preset, MethodRecipe, source=source).values()
-    return {name: first} | {f"{name}_{recipe.output}": recipe for recipe in others}
-
-
-def _stored_recipe(folder: Path, summary: str, backend: Backend | None) -> Recipe:
-    (recipe,) = recipes_of(STORED, "", StoredRecipe, backend=backend, folder=folder).values()
-    return replace(recipe, summary=summary)

@@ -5,10 +5,10 @@ import zlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from itertools import chain, compress
+from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from pydantic import BaseModel, ValidationError
@@ -21,12 +21,13 @@ from firstshot.common.dcase.clip_names import parse_path
 from firstshot.common.dcase.dataset import Unit
 from firstshot.common.dcase.editions import Edition
 from firstshot.common.dcase.score_files import read_folder
-from firstshot.common.errors import InputError, listed
-from firstshot.common.method import Settings
-from firstshot.common.state import Arrays, State
+from firstshot.common.errors import InputError, UsageError, listed
+from firstshot.common.method import Method, Settings
+from firstshot.common.state import State
+from firstshot.common.storage.cache import Cache, digest
 from firstshot.common.storage.files import atomic
-from firstshot.common.system import Context, FeatureSystem, Fit, Scores, System
-from firstshot.config.features import as_features, require_usable
+from firstshot.common.system import Context, Fit, Scores, System, WithBackend, as_features, require_usable
+from firstshot.config.recipe import Recipe, recipes_of
 
 FORMAT_KEY, FORMAT_VERSION = "firstshot_embeddings_format", 1
 SIGNATURE = rb"PK\x03\x04.{26}" + FORMAT_KEY.encode()  # the first member of a file that we wrote
@@ -107,14 +108,10 @@ def read_embeddings(path: Path, wanted: Sequence[str] | None = None) -> Embeddin
     rows = _rows_of(wanted, given, path)
     for name, row in zip(wanted, rows, strict=True):
         require_usable(values[row], f"{path} holds", name)
-    return Embeddings(wanted, values[rows], held_out[rows].astype(bool), _origin(arrays))
-
-
-def _origin(arrays: Mapping[str, np.ndarray]) -> Provenance:
-    try:
-        return Provenance.model_validate_json(str(arrays.get(_ORIGIN_KEY, "")))
-    except ValidationError:  # the file is not ours
-        return Provenance()
+    origin = Provenance()
+    with suppress(ValidationError):  # the file is not ours
+        origin = Provenance.model_validate_json(str(arrays.get(_ORIGIN_KEY, "")))
+    return Embeddings(wanted, values[rows], held_out[rows].astype(bool), origin)
 
 
 def _rows_of(wanted: Sequence[str], given: Sequence[str], path: Path) -> list[int]:
@@ -151,45 +148,68 @@ def _read_arrays(path: Path) -> dict[str, np.ndarray]:
 
 @dataclass(frozen=True)
 class Lookup:
-    """A value for each clip: its embedding or its score."""
-
-    values: Mapping[Audio, np.ndarray] = field(default_factory=dict)
+    values: Mapping[Audio, np.ndarray] = field(default_factory=dict)  # each clip's embedding or score
+    calibration: Mapping[Audio, float] = field(default_factory=dict)  # NaN for a clip that may not set the threshold
     origin: Provenance = field(default_factory=Provenance)
-    held_out: frozenset[Audio] = frozenset()  # the training clips whose embeddings may set the threshold
-
-    def of(self, audio: Sequence[Audio]) -> np.ndarray:
-        return np.array([self.values[each] for each in audio])
-
-    def checksum(self) -> str:
-        flags = np.array([each in self.held_out for each in self.values])
-        return State({"values": np.array(list(self.values.values())), "held_out": flags}).checksum
 
 
-class StoredScores(System):
+class StoredSystem(System):
     def __init__(self, name: str, context: Context, lookup: Lookup) -> None:
         super().__init__(name, Settings(), context)
         self._lookup = lookup
 
     def fit(self, network: State, clips: Sequence[Clip], held_out: np.ndarray) -> Fit:
-        return Fit(State(), self.score(network, State(), [each.audio for each in clips]), parameters=0)
+        return Fit(State(), {self.name: np.array([self._lookup.calibration[each.audio] for each in clips])}, 0)
 
     def score(self, network: State, detector: State, audio: Sequence[Audio]) -> Scores:
-        return {self.name: self._lookup.of(audio)}
+        return {self.name: np.array([self._lookup.values[each] for each in audio])}
+
+    embed = score
 
 
-class StoredEmbeddings(FeatureSystem):
-    def __init__(self, name: str, context: Context, lookup: Lookup, backend: Backend) -> None:
-        super().__init__(name, Settings(), context)
-        self._lookup, self._backend = lookup, backend
+STORED = Method("stored", StoredSystem, {"stored": "Values from files"}, Settings)
 
-    def backends(self) -> dict[str, Backend]:
-        return {"": self._backend}
 
-    def fit_features(self, network: State, clips: Sequence[Clip], held_out: np.ndarray) -> tuple[State, np.ndarray]:
-        return State(), np.array([each.audio in self._lookup.held_out for each in clips])
+@dataclass(frozen=True, kw_only=True)
+class StoredRecipe(Recipe):
+    """A folder of embeddings, or without a back end, of scores."""
 
-    def embed(self, network: State, detector: State, audio: Sequence[Audio]) -> Arrays:
-        return {self.name: self._lookup.of(audio)}
+    origin = "stored"
+
+    folder: Path
+    lookup: Lookup = field(default_factory=Lookup, compare=False, repr=False)
+
+    def bound_to(self, units: Sequence[Unit], edition: Edition, cache: Cache) -> Self:
+        if not self.folder.is_dir():  # asked only now, since another command may need this config to write it
+            kind = "a folder" if self.backend is None else "a folder of embeddings, nor is it a system"
+            raise InputError(f"{self.folder} is not {kind}. Paths are relative to the config file.")
+        lookup = stored_embeddings(self.folder, units) if self.backend else stored_scores(self.folder, units, edition)
+        values, calibration = (np.array(list(each.values())) for each in (lookup.values, lookup.calibration))
+        return replace(self, lookup=lookup, inputs=State({"values": values, "calibration": calibration}).checksum)
+
+    def system(self, context: Context) -> System:
+        stored = StoredSystem(self.output, context, self.lookup)
+        return stored if self.backend is None else WithBackend(stored, self.output, self.backend)
+
+    @property
+    def caveats(self) -> list[str]:
+        return self.lookup.origin.caveats
+
+    def models(self, fitted: Sequence[Clip]) -> dict[str, str]:
+        return self.lookup.origin.models
+
+    def with_backend(self, backend: Backend, name: str) -> Self:
+        if self.backend is None:
+            raise UsageError(f"{name} has scores alone, and no features for a back end.")
+        return super().with_backend(backend, name)
+
+    @property
+    def work(self) -> str:
+        return digest(super().work, str(self.folder))
+
+
+def stored_recipe(folder: Path, summary: str, backend: Backend | None) -> Recipe:
+    return replace(recipes_of(STORED, "", StoredRecipe, backend=backend, folder=folder)[STORED.name], summary=summary)
 
 
 def calibration_file(folder: Path, unit_name: str) -> Path:
@@ -210,13 +230,15 @@ def stored_embeddings(folder: Path, units: Sequence[Unit]) -> Lookup:
             f"{normal.values.shape[1:]}. Compute both in the same way."
         )
     values = {each.audio: row for each, row in zip([*train, *test], [*normal.values, *new.values], strict=True)}
-    return Lookup(values, normal.origin, frozenset(each.audio for each in compress(train, normal.held_out)))
+    may_calibrate = zip(train, np.where(normal.held_out, 0, np.nan), strict=True)
+    return Lookup(values, {each.audio: mark for each, mark in may_calibrate}, normal.origin)
 
 
 def stored_scores(folder: Path, units: Sequence[Unit], edition: Edition) -> Lookup:
     scores = read_folder(folder, edition.year)
     theirs = {(each.machine, int(each.section)): each for each in scores.units}
-    values: dict[Audio, float] = {}
+    values: dict[Audio, Any] = {}
+    calibration: dict[Audio, float] = {}
     for unit in units:
         unit_name = edition.unit_name(unit.machine, unit.section)
         given = theirs.get((unit.machine, int(unit.section)))
@@ -225,12 +247,11 @@ def stored_scores(folder: Path, units: Sequence[Unit], edition: Edition) -> Look
         require_same_clips(given.origin, given.scores, unit.test_clips, "the data")
         values |= {each.audio: given.scores[clip] for each, clip in zip(unit.test, unit.test_clips, strict=True)}
 
-        known = {each.name for each in unit.train}
-        normal = _training_scores(calibration_file(folder, unit_name), known)
-        values |= {each.audio: normal.get(each.name, np.nan) for each in unit.train}
+        normal = _training_scores(calibration_file(folder, unit_name), {each.name for each in unit.train})
+        calibration |= {each.audio: normal.get(each.name, np.nan) for each in unit.train}
     record = scores.record
     origin = Provenance(caveats=record.caveats, models=record.models) if record else Provenance()
-    return Lookup({audio: np.asarray(value) for audio, value in values.items()}, origin)
+    return Lookup(values, calibration, origin)
 
 
 def _training_scores(path: Path, known: set[str]) -> dict[str, float]:

@@ -3,14 +3,14 @@
 import csv
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import product
+from dataclasses import replace
+from itertools import product, starmap
 from math import prod
 from typing import Any
 
 from firstshot.common.backends.fusion import Ensemble
-from firstshot.common.errors import UsageError, require_known
-from firstshot.config.catalogue import Change, Config, parse_change, reweighted, targets_and_values
+from firstshot.common.errors import UsageError
+from firstshot.config.catalogue import Config, blaming, parse_change, reweighted, targets_and_values
 from firstshot.config.recipe import BACKEND, Recipe
 
 MAX_VARIANTS = 500
@@ -31,18 +31,26 @@ def add_variants(config: Config, sweeps: Sweeps, wanted: Collection[str] = ()) -
     >>> add_variants(resolve_config("fast"), ["multiview.neighbours=2,5"])
     ['multiview-neighbours-2', 'multiview-neighbours-5']
     """
-    try:
+    with blaming("--sweep"):
         grids = _grids_by_system(config, _parsed(sweeps), wanted)
         if sum(prod(map(len, grid.values())) for grid in grids.values()) > MAX_VARIANTS:
             raise UsageError(f"That makes more than {MAX_VARIANTS} variants. Give fewer values.")
-        variants = _Variants(config, grids)
-        return [
-            variants.name_of(system, dict(zip(grid, values, strict=True)))
-            for system, grid in grids.items()
-            for values in product(*grid.values())
-        ]
-    except UsageError as error:
-        raise UsageError(f"--sweep: {error}") from None
+        names: dict[tuple[str, ...], str] = {}  # by the system and its values
+
+        def variant_of(system: str, values: Mapping[str, Any]) -> str:
+            return names.get((system, *(str(values[target]) for target in grids.get(system, ()))), system)
+
+        for system in filter(grids.__contains__, config.names):  # so members come before their ensembles
+            for combination in product(*grids[system].values()):
+                values = dict(zip(grids[system], combination, strict=True))
+                name = names[system, *map(str, combination)] = _new_name(config, system, values)
+                if system in config.recipes:
+                    config.recipes[name] = _varied_recipe(config.recipes[system], values)
+                else:
+                    ensemble = _varied_ensemble(system, config.ensembles[system], values)
+                    weights = {variant_of(member, values): weight for member, weight in ensemble.weights.items()}
+                    config.ensembles[name] = replace(ensemble, weights=weights)
+        return [name for system in grids for key, name in names.items() if key[0] == system]
 
 
 def _parsed(sweeps: Sweeps) -> Grid:
@@ -76,68 +84,32 @@ def _grids_by_system(config: Config, whole: Grid, wanted: Collection[str]) -> di
     return grids
 
 
-@dataclass
-class _Variants:
-    config: Config
-    grids: Mapping[str, Grid]
-    _names: dict[tuple[str, ...], str] = field(default_factory=dict)
+def _varied_recipe(recipe: Recipe, values: Mapping[str, Any]) -> Recipe:
+    recipe = replace(recipe, swept={target: str(value) for target, value in values.items()})
+    # The back end comes first, since it decides which settings there are.
+    for change in sorted(starmap(parse_change, values.items()), key=lambda each: each.key != BACKEND):
+        recipe = recipe.changed(*change)
+    return recipe
 
-    def name_of(self, system: str, values: Mapping[str, Any]) -> str:
-        """Of the variant with those of the values that concern the system. It is added to the config once."""
-        own = {target: values[target] for target in self.grids.get(system, ())}
-        if not own:
-            return system
-        key = (system, *map(str, own.values()))
-        if key not in self._names:
-            self._names[key] = self._add(system, own)
-        return self._names[key]
 
-    def _add(self, system: str, values: Mapping[str, Any]) -> str:
-        if system in self.config.ensembles:
-            ensemble = self._ensemble(system, values)  # adds its members first
-            name = self._new_name(system, {target.removeprefix(f"{system}."): each for target, each in values.items()})
-            self.config.ensembles[name] = ensemble
+def _varied_ensemble(system: str, ensemble: Ensemble, values: Mapping[str, Any]) -> Ensemble:
+    """A weight of 0 leaves the member out."""
+    for change in (each for each in starmap(parse_change, values.items()) if each.name == system):
+        if change.key in ensemble.weights and _ZERO.fullmatch(str(change.value)):
+            others = {member: weight for member, weight in ensemble.weights.items() if member != change.key}
+            ensemble = replace(ensemble, weights=others)
         else:
-            name = self._new_name(system, {target.partition(".")[2]: each for target, each in values.items()})
-            self.config.recipes[name] = self._recipe(system, values)
-        return name
-
-    def _recipe(self, system: str, values: Mapping[str, Any]) -> Recipe:
-        recipe = replace(self.config.recipes[system], swept=_as_text(values))
-        # The back end comes first, since it decides which settings there are.
-        for change in sorted(_changes(values), key=lambda each: each.key != BACKEND):
-            recipe = recipe.changed(*change)
-        return recipe
-
-    def _ensemble(self, system: str, values: Mapping[str, Any]) -> Ensemble:
-        """A weight of 0 leaves the member out."""
-        ensemble, left_out = self.config.ensembles[system], set()
-        for change in _changes(values):
-            if change.name != system:
-                continue
-            require_known(f"{system} member", [change.key], ensemble.weights)
-            if _ZERO.fullmatch(str(change.value)):
-                left_out.add(change.key)
-            else:
-                ensemble = reweighted(ensemble, change)
-        weights = {
-            self.name_of(each, values): ensemble.weights[each] for each in ensemble.weights if each not in left_out
-        }
-        if not weights:
-            raise UsageError(f"One variant gives all members of {system} the weight 0. Keep one of them above it.")
-        return replace(ensemble, weights=weights, swept=_as_text(values))
-
-    def _new_name(self, system: str, values: Mapping[str, Any]) -> str:
-        words = [f"{setting}-{value}" for setting, value in values.items()]
-        name = re.sub(r"[^A-Za-z0-9_.-]+", "_", "-".join([system, *words]))[:MAX_NAME].rstrip(".")
-        while name.lower() in map(str.lower, self.config.names):
-            name += "_"
-        return name
+            ensemble = reweighted(ensemble, change)
+    if not ensemble.weights:
+        raise UsageError(f"One variant gives all members of {system} the weight 0. Keep one of them above it.")
+    return replace(ensemble, swept={target: str(value) for target, value in values.items()})
 
 
-def _changes(values: Mapping[str, Any]) -> list[Change]:
-    return [parse_change(target, value) for target, value in values.items()]
-
-
-def _as_text(values: Mapping[str, Any]) -> dict[str, str]:
-    return {target: str(value) for target, value in values.items()}
+def _new_name(config: Config, system: str, values: Mapping[str, Any]) -> str:
+    """An ensemble's name also says which member a setting is of."""
+    prefix = r"^[^.]*\." if system in config.recipes else f"^{re.escape(system)}\\."
+    words = [f"{re.sub(prefix, '', target)}-{value}" for target, value in values.items()]
+    name = re.sub(r"[^A-Za-z0-9_.-]+", "_", "-".join([system, *words]))[:MAX_NAME].rstrip(".")
+    while name.lower() in map(str.lower, config.names):
+        name += "_"
+    return name

@@ -23,7 +23,7 @@ from firstshot.config.features import FeatureFunction
 from firstshot.detector.fitting import SharedNetwork, channels_to_fit, fit_channel, require_fittable
 from firstshot.detector.inputs import audio_to_score, training_clips
 from firstshot.detector.member import Member, spread_over
-from firstshot.detector.model_folder import Fitted, OwnParts, load_fitted, save_fitted
+from firstshot.detector.model_folder import Fitted, load_fitted, save_fitted
 from firstshot.detector.parameters import Parameters
 from firstshot.detector.profile import Profile, profile_features
 
@@ -72,22 +72,20 @@ class Detector(Parameters):
         system, config = self._resolved()
         names = config.names if network else config.with_members([system])  # a run wants every output of its network
         fits = shared_fits(config, names)
-        pinned = [next(iter(recipes.values())).channel for recipes in fits]
-        for recipes in () if network else fits:
-            require_fittable(*next(iter(recipes.items())))
+        recipes = {name: recipe for each in fits for name, recipe in each.items()}
+        for name, recipe in () if network else recipes.items():
+            require_fittable(name, recipe)
         given, is_normal = training_clips(clips, sample_rate, y, groups, domains, conditions)
-        channels = channels_to_fit([each.audio for each in given], self.channel, pinned)
+        channels = channels_to_fit(given, self.channel, [each.channel for each in recipes.values()])
         context = network.context if network else Context(int(self.seed), NoCache(), usable_cores(), self.device)
 
         members, sets = [], {}
-        for channel in dict.fromkeys([*channels, *(each for each in pinned if each is not None)]):
-            own = [
-                each
-                for each, pin in zip(fits, pinned, strict=True)
-                if pin == channel or (pin is None and channel in channels)
-            ]
-            found, sets[channel] = fit_channel(
-                own,
+        for each in fits:
+            pinned = recipes[min(each)].channel
+            members += [Member(each, channel) for channel in (channels if pinned is None else [pinned])]
+        for channel in dict.fromkeys([*channels, *(each.channel for each in members)]):
+            sets[channel] = fit_channel(
+                [each for each in members if each.channel == channel],
                 [each.on_channel(channel) for each in given],
                 context,
                 keep_outliers=self.keep_outliers,
@@ -95,7 +93,6 @@ class Detector(Parameters):
                 cache=Cache() if self.cache else None,
                 further_features=[] if network or channel not in channels else profile_features(given, channels),
             )
-            members += found
 
         kept = np.any([each.kept for each in sets.values()], axis=0)
         members = [each.among(sets[each.channel].kept[kept]) for each in members]
@@ -226,7 +223,7 @@ class Detector(Parameters):
         config: str | os.PathLike[str] | None = None,
     ) -> Self:
         """A model never names code to run, so hand in again the function or the config file that it was fitted with."""
-        fitted = load_fitted(folder, OwnParts(features, None if config is None else as_path(config, "a config file")))
+        fitted = load_fitted(folder, features, None if config is None else as_path(config, "a config file"))
         recipes = {name: recipe for member in fitted.members for name, recipe in member.recipes.items()}
         detector = cls(fitted.system, config=Config(recipes, dict(fitted.ensembles)), **fitted.parameters)
         detector.fitted_, detector._told = fitted, set()

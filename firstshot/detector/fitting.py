@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from firstshot.common.audio.clip import MIN_TRAINING_CLIPS, Clip, groups_of, target_mask
-from firstshot.common.audio.features import Feature
+from firstshot.common.audio.clip import MIN_TRAINING_CLIPS, Clip, Feature, groups_of, target_mask
 from firstshot.common.audio.reading import Audio
 from firstshot.common.backends.calibration import MAX_OUTLIER_SHARE, outliers
 from firstshot.common.errors import InputError
@@ -36,8 +35,6 @@ SAMPLED_CLIPS = 24
 DEAD_BELOW_DB = 60  # under the loudest channel: an input with nothing plugged in
 SAME_ABOVE = 0.9999  # a correlation that only a copy of a channel reaches, at any gain
 
-Recipes = Mapping[str, Recipe]  # the named systems that one fit serves
-
 
 class SharedNetwork(NamedTuple):
     """A first stage that a run has trained, for the detectors of several units."""
@@ -63,14 +60,14 @@ def network_key(recipe: Recipe, models: Mapping[str, str], seed: int, device: st
 def require_fittable(name: str, recipe: Recipe) -> None:
     """On clips alone, without the rest of a data set."""
     recipe.require_libraries()
-    if not recipe.reads_audio:
-        raise InputError(f"{name} reads stored values and hears no audio, so only `firstshot run` can use it.")
+    if recipe.origin == "stored":
+        raise InputError(f"{name} reads stored values and no audio, so only `firstshot run` can use it.")
     if recipe.settings.wants_labels:
         raise InputError(f"{name} needs labelled anomalies of other machines. Choose another system.")
 
 
 def fit_channel(
-    fits: Sequence[Recipes],
+    members: Sequence[Member],
     clips: Sequence[Clip],
     context: Context,
     *,
@@ -78,37 +75,28 @@ def fit_channel(
     network: SharedNetwork | None,
     cache: Cache | None,
     further_features: Sequence[Feature],
-) -> tuple[list[Member], TrainingSet]:
-    """A member for each of the `fits`. `cache` is for their trainings."""
+) -> TrainingSet:
+    """Screen the clips, and fit the members, which are on their channel. `cache` is for their trainings."""
     audio = [each.audio for each in clips]
-    rate, judge = usual_rate(audio), None if keep_outliers else _outlier_judge(fits)
-    own = [feature for recipes in (*fits, judge) if recipes for feature in _first(recipes).settings.features(rate)]
+    rate, judge = usual_rate(audio), None if keep_outliers else _outlier_judge(members, audio[0].channel)
+    own = [feature for each in (*members, judge) if each for feature in each.recipe.settings.features(rate)]
     context.prefetch(list(dict.fromkeys([*screening_features(rate), *own, *further_features])), audio)
     training = screen(clips, context)
     if network is None:
         _require_enough(training)
-
-    fitted = {}
-    if judge and training.has_enough:
-        member = Member(judge, audio[0].channel, State())
-        member.fit(training.clips, context, unseen=np.ones(len(training.clips), dtype=bool))
-        if (faults := _likely_faults(member, training, context)).any():
-            training = training.without(faults)
-        else:
-            fitted[id(judge)] = member
-    return [
-        fitted.get(id(each)) or _fit_member(each, training.clips, context, network, cache) for each in fits
-    ], training
+    if judge:
+        judge.fit(training.clips, context, unseen=np.ones(len(training.clips), dtype=bool))
+        training = training.without(_likely_faults(judge, training, context))
+    for member in members:
+        if member is not judge or training.set_aside.any():
+            _fit_member(member, training.clips, context, network, cache)
+    return training
 
 
-def _first(recipes: Recipes) -> Recipe:
-    return next(iter(recipes.values()))
-
-
-def _outlier_judge(fits: Sequence[Recipes]) -> Recipes:
+def _outlier_judge(members: Sequence[Member], channel: int) -> Member:
     """multiview looks for faults among any system's training clips, since it scores each of them as a new clip."""
-    own = (each for each in fits if _first(each).method is MULTIVIEW and _first(each).backend is None)
-    return next(own, None) or recipes_of(MULTIVIEW, "fast")
+    own = (each for each in members if each.recipe.method is MULTIVIEW and each.recipe.backend is None)
+    return next(own, None) or Member(recipes_of(MULTIVIEW, "fast"), channel)
 
 
 def _likely_faults(judge: Member, training: TrainingSet, context: Context) -> np.ndarray:
@@ -120,7 +108,7 @@ def _likely_faults(judge: Member, training: TrainingSet, context: Context) -> np
     is_sparse = isolation > max(MIN_ISOLATION, np.quantile(isolation, 0.9, method="lower"))
     if is_sparse.sum() >= 2:
         regrouped = [replace(each, group=-1) if own else each for each, own in zip(clips, is_sparse, strict=True)]
-        second = Member(judge.recipes, judge.channel, judge.network)
+        second = Member(judge.recipes, judge.channel)
         second.fit(regrouped, context, unseen=is_sparse)
         faults |= is_sparse & _far_clips(second, regrouped)
     return faults & (faults.sum() <= min(max(MAX_OUTLIER_SHARE * len(clips), 1), len(clips) - MIN_TRAINING_CLIPS))
@@ -146,16 +134,16 @@ def _require_enough(training: TrainingSet) -> None:
 
 
 def _fit_member(
-    recipes: Recipes, clips: Sequence[Clip], context: Context, network: SharedNetwork | None, cache: Cache | None
-) -> Member:
-    recipe, channel = _first(recipes), clips[0].audio.channel
+    member: Member, clips: Sequence[Clip], context: Context, network: SharedNetwork | None, cache: Cache | None
+) -> None:
+    recipe = member.recipe
     if network:
-        member = Member(recipes, channel, network.state, system=network.system)
+        member.network, member.system = network.state, network.system
         # A network that was lost and trained again may differ, and must not meet the old one's detector.
         made_of = context.checkpoint_key, network.state.checksum, recipe.detector_identity
         key = digest(made_of, [each.identity for each in clips])
         member.state = context.cache.fetch("detectors", key, lambda: member.fit(clips, context))
-        return member
+        return
 
     data = training_data([clips])
     models, device = recipe.models(data.fitted), device_for(recipe.settings, context.device)
@@ -168,40 +156,32 @@ def _fit_member(
             bound = replace(recipe, inputs=recipe.source.inputs_key(cache)) if recipe.source else recipe
             key = network_key(bound, models, context.seed, device, [each.identity for each in clips])
             training = replace(training, cache=cache, checkpoint_key=key)
-        member = Member(recipes, channel, trained_network(recipe, data, training))
+        member.network = trained_network(recipe, data, training)
         member.fit(clips, context.part(share, 1)).notes["models"] = models
-    return member
 
 
-def channels_to_fit(audio: Sequence[Audio], chosen: int | None, fixed: Sequence[int | None]) -> list[int]:
+def channels_to_fit(clips: Sequence[Clip], chosen: int | None, fixed: Sequence[int | None]) -> list[int]:
     """`fixed` has, for each member of the detector, the channel that its recipe names, if any."""
     if None not in fixed:
         return [each for each in fixed if each is not None][:1]
     if chosen is not None:
         return [int(chosen)]
+    audio = [each.audio for each in clips]
     fewest = min(audio, key=lambda each: each.channels)
     if any(each.channels > fewest.channels for each in audio):
         logger.warning("Only the first %d of the channels are used, since %s has no more.", fewest.channels, fewest)
-    return distinct_channels(audio)
+    return _distinct_channels(audio, fewest.channels) if fewest.channels > 1 else [0]
 
 
-def distinct_channels(audio: Sequence[Audio]) -> list[int]:
-    """Of the channels that all clips have, those that are neither dead nor a copy of an earlier one."""
-    count = min(each.channels for each in audio)
-    if count == 1:
-        return [0]
+def _distinct_channels(audio: Sequence[Audio], count: int) -> list[int]:
+    """Of the first `count` channels, those that are neither dead nor a copy of an earlier one."""
     sampled = audio[:: math.ceil(len(audio) / SAMPLED_CLIPS)]
-    covariance = sum(_covariance(each, count) for each in sampled)
+    # Of the samples' differences, so that an offset or a hum that two microphones share does not make them one.
+    covariance = np.sum([np.cov(np.diff(each.read_channels(each.native_rate)[:count])) for each in sampled], axis=0)
     levels = np.sqrt(np.diagonal(covariance))
     distinct: list[int] = []
     for channel in np.flatnonzero(levels > levels.max() * 10 ** (-DEAD_BELOW_DB / 20)).tolist():
-        correlations = np.abs(covariance[channel, distinct]) / (levels[channel] * levels[distinct])  # type: ignore[index]
+        correlations = np.abs(covariance[channel, distinct]) / (levels[channel] * levels[distinct])
         if not (correlations > SAME_ABOVE).any():
             distinct.append(channel)
     return distinct or [0]
-
-
-def _covariance(audio: Audio, channels: int) -> np.ndarray:
-    """Of the samples' differences, so that an offset or a hum that two microphones share does not make them one."""
-    samples = np.stack([audio.on_channel(channel).read(audio.native_rate) for channel in range(channels)])
-    return np.cov(np.diff(samples))

@@ -6,7 +6,7 @@ from dataclasses import replace
 from io import IOBase
 from itertools import compress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -25,21 +25,16 @@ INTEGER_SCALE_DB = 12  # over full scale, which floats from -1 to 1 never reach
 _DOMAINS = {"source": False, "target": True, False: False, True: True}
 
 
-class Given(NamedTuple):
-    audio: Audio
-    path: Path | None
-
-
-def open_given(clips: Any, sample_rate: int | None) -> list[Given]:
+def open_given(clips: Any, sample_rate: int | None) -> list[Audio]:
     """One array or path, or a list of them. A folder stands for the audio files in it."""
     given, faults = [], []
     for number, item in enumerate(_items(clips)):
         if isinstance(item, Audio):
-            given.append(Given(item, item.source if isinstance(item.source, Path) else None))
+            given.append(item)
         elif isinstance(item, str | os.PathLike):
             for path in audio_paths(as_path(item, "a recording")):
                 try:
-                    given.append(Given(open_audio(path), path))
+                    given.append(open_audio(path))
                 except InputError as error:
                     faults.append(str(error))
         elif sample_rate is None:
@@ -49,8 +44,7 @@ def open_given(clips: Any, sample_rate: int | None) -> list[Given]:
             )
         else:
             try:
-                audio = audio_from(item, sample_rate, copy=False)  # none is kept once the call has returned
-                given.append(Given(audio, None))
+                given.append(audio_from(item, sample_rate, copy=False))  # none is kept once the call has returned
             except InputError as error:
                 faults.append(f"clip {number}: {error}")
     if faults:
@@ -61,20 +55,18 @@ def open_given(clips: Any, sample_rate: int | None) -> list[Given]:
 def audio_to_score(clips: Any, sample_rate: int | None, highest_channel: int, profile: Profile | None) -> list[Audio]:
     """An array says neither which axis is which nor where full scale is, so one that cannot be meant is refused."""
     given = open_given(clips, sample_rate)
-    most_channels = (
-        max([USUAL_MOST_CHANNELS, *(each.channels for each in profile.recorders)]) if profile else MAX_CHANNELS
-    )
-    for number, (audio, _) in enumerate(given):
+    fitted_channels = [each.channels for each in profile.recorders] if profile else [MAX_CHANNELS]
+    for number, audio in enumerate(given):
         if audio.format != "array":
             continue
-        if not highest_channel < audio.channels <= most_channels:
+        if not highest_channel < audio.channels <= max([USUAL_MOST_CHANNELS, *fitted_channels]):
             raise InputError(
                 f"Clip {number} has {audio.channels} channels, and the detector uses channel {highest_channel}. Give "
                 "each clip as (samples,) or (samples, channels), and several as a list or as the rows of an array."
             )
         if profile:
             _require_same_scale(number, audio, profile)
-    return [each.audio for each in given]
+    return given
 
 
 def _require_same_scale(number: int, audio: Audio, profile: Profile) -> None:
@@ -124,9 +116,9 @@ def training_clips(
     return recordings, is_normal
 
 
-def _labelled(given: Sequence[Given], groups: Any, domains: Any, conditions: Any) -> list[Clip]:
+def _labelled(given: Sequence[Audio], groups: Any, domains: Any, conditions: Any) -> list[Clip]:
     """What is not given is read from DCASE's file names and from subfolders, as far as they tell it."""
-    parents = {each.path.absolute().parent for each in given if each.path}
+    parents = {each.source.parent for each in given if isinstance(each.source, Path)}
     root = Path(os.path.commonpath(parents)) if parents else Path()
     recordings = [_from_name(each, number, root) for number, each in enumerate(given)]
     if groups is not None:
@@ -141,11 +133,10 @@ def _labelled(given: Sequence[Given], groups: Any, domains: Any, conditions: Any
     return recordings
 
 
-def _from_name(given: Given, number: int, root: Path) -> Clip:
-    audio, path = given
-    if path is None:
+def _from_name(audio: Audio, number: int, root: Path) -> Clip:
+    if not isinstance(path := audio.source, Path):
         return Clip(audio, f"clip {number}")
-    relative = path.absolute().relative_to(root)
+    relative = path.relative_to(root)
     name = printable(relative.as_posix()) + ("" if audio.offset is None else f" at {audio.start_seconds:.0f} s")
     if clip := parse_name(path.stem):
         machine = root.parent.name if root.name == "train" else ""

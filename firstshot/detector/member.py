@@ -21,8 +21,7 @@ from firstshot.common.errors import InputError
 from firstshot.common.screening.training_set import named
 from firstshot.common.state import State, grouped
 from firstshot.common.storage.cache import NoCache
-from firstshot.common.system import Context, Explanation, Fit, Scores, System, TrainingData
-from firstshot.config.features import embedded
+from firstshot.common.system import Context, Explanation, Fit, Scores, System, TrainingData, embedded
 from firstshot.config.recipe import Recipe
 
 REPEAT_TOLERANCE = 1e-3  # of the calibration scores' spread; a judgement, far above what rounding gives
@@ -56,7 +55,7 @@ def trained_network(recipe: Recipe, data: TrainingData, context: Context) -> Sta
 class Member:
     recipes: Mapping[str, Recipe]  # the named systems that this fit serves
     channel: int
-    network: State
+    network: State = field(default_factory=State)
     # For each of the detector's clips: whether it was `fitted`, its `groups`, and its `calibration` score or NaN by
     # output. Besides: what the system returned as `detector` and `files`.
     state: State = field(default_factory=State)
@@ -85,14 +84,15 @@ class Member:
         if not isinstance(fit, Fit):
             raise InputError(f"`fit` of {recipe.title} must return Fit(State(...), calibration, parameters).")
         detector = _checked_state(recipe, "fit", fit.detector)
-        calibration = _checked_scores(recipe, fit.calibration, audio, unseen & recipe.reads_audio)
+        calibration = _checked_scores(recipe, fit.calibration, audio, unseen & (recipe.origin != "stored"))
         _require_calibration(recipe, calibration)
         arrays = {"groups": groups_of(clips)} | grouped("calibration", calibration)
         arrays |= grouped("files", {name: np.frombuffer(each, np.uint8) for name, each in fit.attachments.items()})
         notes = {"rate": max(each.native_rate for each in audio), "parameters": _checked_counts(recipe, fit.parameters)}
         arrays |= grouped("detector", detector.arrays)
+        vars(self).pop("detector", None)  # of an earlier fit
         self.state = State(arrays, notes | {"detector": detector.notes})
-        if recipe.is_own and recipe.reads_audio:
+        if recipe.is_own and recipe.origin != "stored":
             self._require_repeatable([audio[0], audio[len(audio) // 2], audio[-1]], context)
         return self.state
 
@@ -155,7 +155,7 @@ class Member:
     def _band_limited(self, audio: Sequence[Audio]) -> Sequence[Audio]:
         """Sound above the training clips' band is new to any system, and no fault."""
         rate = self.state.notes["rate"]
-        return [each.limited_to(rate) for each in audio] if rate and self.recipe.reads_audio else audio
+        return [each.limited_to(rate) for each in audio] if rate and self.recipe.origin != "stored" else audio
 
     def _require_repeatable(self, audio: Sequence[Audio], context: Context) -> None:
         """A clip's score may depend neither on chance nor on the clips that came before it or with it."""
@@ -228,11 +228,9 @@ def _checked_state(recipe: Recipe, stage: str, given: Any) -> State:
         raise InputError(f"{origin} must give a State, with a dict of arrays and a dict of notes.")
     arrays = {name: _numbers(value, f"{origin} keeps `{name}`") for name, value in given.arrays.items()}
     try:
-        notes = json.loads(json.dumps(given.notes, default=_plain))
-    except (TypeError, ValueError) as error:
-        raise InputError(
-            f"{origin} has notes that are no JSON values ({error}). Keep numbers, text and lists."
-        ) from None
+        notes = json.loads(json.dumps(given.notes, default=lambda each: each.tolist()))
+    except (TypeError, ValueError, AttributeError):
+        raise InputError(f"{origin} has notes that are no JSON values. Keep numbers, text and lists.") from None
     return State(arrays, notes)
 
 
@@ -244,9 +242,3 @@ def _numbers(value: Any, origin: str) -> np.ndarray:
     if array.dtype.kind not in "fiub":
         raise InputError(f"{origin}, which is no NumPy array of real numbers. A State is saved without pickle.")
     return array
-
-
-def _plain(value: object) -> Any:
-    if not isinstance(value, np.generic | np.ndarray):
-        raise TypeError(type(value).__name__)
-    return value.tolist()

@@ -6,7 +6,6 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -29,11 +28,9 @@ from firstshot.common.storage.files import (
 )
 from firstshot.common.system import Context
 from firstshot.config import Config, resolve_config
-from firstshot.config.features import FeatureFunction
+from firstshot.config.features import FeatureFunction, function_recipe
 from firstshot.config.own_code import OwnCode
-from firstshot.config.own_recipes import FunctionRecipe, MethodRecipe
 from firstshot.config.recipe import BACKENDS, Recipe, backend_name
-from firstshot.config.resolving import function_recipe
 from firstshot.detector.member import Member
 from firstshot.detector.older_formats import folders as older
 from firstshot.detector.profile import Profile
@@ -44,6 +41,11 @@ RECORD_NAME = "model.json"
 FORMAT_KEY, FORMAT_VERSION = "firstshot_model_format", 3
 FUNCTION_TOLERANCE = 0.01  # of the features' norm: another processor rounds differently
 _NOISE = "noise_features"
+_REMEDIES = {
+    "kit": "Install the package that provides it.",
+    "function": "Hand it in again, as `features=` in Python, or give the config file with --config.",
+    "method": "Give the config file that declares it with --config.",
+}
 _CHECKED_FIELDS = ("system", "parameters", "ensembles", "channels", "threshold_rule", "members", "profile")
 
 
@@ -59,47 +61,6 @@ class Fitted:
     parameters: Mapping[str, Any]
     profile: Profile | None
     threshold_rule: int = 2  # a model that was fitted under rule 1 keeps the thresholds that it had
-
-
-@dataclass(frozen=True)
-class OwnParts:
-    """What the caller of `load` has handed in."""
-
-    features: FeatureFunction | str | None = None
-    config_file: Path | None = None
-
-    def recipe(self, name: str, described: Mapping[str, Any]) -> Recipe:
-        stored = described["backend"]
-        backend = stored and BACKENDS[stored["name"]](**stored["settings"])
-        if described["origin"] == "function" and (callable(self.features) or isinstance(self.features, str)):
-            function = OwnCode.parse(self.features, Path()) if isinstance(self.features, str) else self.features
-            found: Recipe = function_recipe(function, backend)
-        else:
-            found = self._from_config(name, described)
-        found.require_libraries()
-        settings = found.method.settings(**described["settings"])
-        return replace(found, family=name, settings=settings, backend=backend, channel=described["channel"])
-
-    def _from_config(self, name: str, described: Mapping[str, Any]) -> Recipe:
-        origin, recipes = described["origin"], self._config.recipes
-        found = recipes.get(described["output"] if origin == "kit" else name)
-        if found is None or (_origin(found), found.method.name) != (origin, described["method"]):
-            remedy = {
-                "kit": "Install the package that provides it.",
-                "function": "Hand it in again, as `features=` in Python, or give the config file with --config.",
-                "method": "Give the config file that declares it with --config.",
-            }
-            raise InputError(f"The model's system {name} needs code that is not the kit's. {remedy[origin]}")
-        source = found.source
-        if source and described.get("code", source.identity.key) != source.identity.key:
-            logger.warning(
-                "%s or a library of it has changed since the fit. If its results have, fit again.", source.path
-            )
-        return found
-
-    @cached_property
-    def _config(self) -> Config:
-        return resolve_config("fast", self.config_file)
 
 
 def require_free(folder: Path) -> None:
@@ -118,7 +79,7 @@ def save_fitted(fitted: Fitted, profile: Profile, place: str | os.PathLike[str])
     arrays, members = {"kept": fitted.kept} | grouped("profile", profile_state.arrays), []
     for index, member in enumerate(fitted.members):
         own = {name: array for name, array in member.state.arrays.items() if not name.startswith("files/")}
-        if isinstance(member.recipe, FunctionRecipe):
+        if member.recipe.origin == "function":
             with suppress(Exception):  # a function that takes no noise is not known again
                 own[_NOISE] = _noise_features(member, profile.window)
         arrays |= grouped(str(index), own | grouped("network", member.network.arrays))
@@ -145,7 +106,8 @@ def save_fitted(fitted: Fitted, profile: Profile, place: str | os.PathLike[str])
             earlier.unlink()
 
 
-def load_fitted(place: str | os.PathLike[str], own: OwnParts) -> Fitted:
+def load_fitted(place: str | os.PathLike[str], features: FeatureFunction | str | None, config: Path | None) -> Fitted:
+    """`features` and `config` are what the caller has handed in again."""
     folder = as_path(place, "the model's folder")
     path = folder / RECORD_NAME
     if not path.is_file():
@@ -159,7 +121,7 @@ def load_fitted(place: str | os.PathLike[str], own: OwnParts) -> Fitted:
             raise InputError(f"{path} was edited, and no longer fits its arrays. Undo that, or fit the model again.")
         if record[FORMAT_KEY] < FORMAT_VERSION:
             record, state = older.upgraded(record[FORMAT_KEY], record, state)
-        fitted = _fitted(record, state, own)
+        fitted = _fitted(record, state, features, resolve_config("fast", config))
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError, FileNotFoundError):
         raise InputError(f"The model in {folder} is damaged or incomplete. Copy or fit it again.") from None
     for member in fitted.members:
@@ -173,15 +135,15 @@ def load_fitted(place: str | os.PathLike[str], own: OwnParts) -> Fitted:
     return fitted
 
 
-def _fitted(record: Mapping[str, Any], state: State, own: OwnParts) -> Fitted:
+def _fitted(record: Mapping[str, Any], state: State, features: FeatureFunction | str | None, config: Config) -> Fitted:
     members = []
     for index, notes in enumerate(record["members"]):
         stored = State(state.group(str(index)), notes)
-        recipes = {name: older.recipe_for(own.recipe(name, each), stored) for name, each in notes["systems"].items()}
+        recipes = {name: _recipe(name, each, features, config) for name, each in notes["systems"].items()}
+        recipes = {name: older.recipe_for(recipe, stored) for name, recipe in recipes.items()}
         arrays = {name: array for name, array in stored.arrays.items() if not name.startswith("network/")}
-        members.append(
-            Member(recipes, notes["channel"], State(stored.group("network"), notes["network"]), State(arrays, notes))
-        )
+        network = State(stored.group("network"), notes["network"])
+        members.append(Member(recipes, notes["channel"], network, State(arrays, notes)))
     return Fitted(
         system=record["system"],
         ensembles={name: Ensemble(name, weights) for name, weights in record["ensembles"].items()},
@@ -192,6 +154,21 @@ def _fitted(record: Mapping[str, Any], state: State, own: OwnParts) -> Fitted:
         profile=Profile.from_state(State(state.group("profile"), record["profile"])),
         threshold_rule=record["threshold_rule"],
     )
+
+
+def _recipe(name: str, described: Mapping[str, Any], features: FeatureFunction | str | None, config: Config) -> Recipe:
+    origin, stored = described["origin"], described["backend"]
+    backend = stored and BACKENDS[stored["name"]](**stored["settings"])
+    found = config.recipes.get(described["output"] if origin == "kit" else name)
+    if origin == "function" and (callable(features) or isinstance(features, str)):
+        found = function_recipe(OwnCode.parse(features, Path()) if isinstance(features, str) else features, backend)
+    if found is None or (found.origin, found.method.name) != (origin, described["method"]):
+        raise InputError(f"The model's system {name} needs code that is not the kit's. {_REMEDIES[origin]}")
+    if (code := found.source) and described.get("code", code.identity.key) != code.identity.key:
+        logger.warning("%s or a library of it has changed since the fit. If its results have, fit again.", code.path)
+    found.require_libraries()
+    settings = found.method.settings(**described["settings"])
+    return replace(found, family=name, settings=settings, backend=backend, channel=described["channel"])
 
 
 def _digest_of(record: Mapping[str, Any]) -> str:
@@ -212,7 +189,7 @@ def _described(recipe: Recipe) -> dict[str, Any]:
     """It says what a user's own code was called, and the caller of `load` supplies that code."""
     backend = recipe.backend and {"name": backend_name(recipe.backend), "settings": recipe.backend.model_dump()}
     described = {
-        "origin": _origin(recipe),
+        "origin": recipe.origin,
         "method": recipe.method.name,
         "output": recipe.output,
         "settings": recipe.settings.model_dump(mode="json"),
@@ -223,9 +200,3 @@ def _described(recipe: Recipe) -> dict[str, Any]:
     if recipe.source:
         described["code"] = recipe.source.identity.key
     return described
-
-
-def _origin(recipe: Recipe) -> str:
-    if isinstance(recipe, FunctionRecipe):
-        return "function"
-    return "method" if isinstance(recipe, MethodRecipe) else "kit"

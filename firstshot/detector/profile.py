@@ -10,8 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from firstshot.common.audio.audio_files import open_recording, printable
-from firstshot.common.audio.clip import Clip, groups_of
-from firstshot.common.audio.features import Feature
+from firstshot.common.audio.clip import Clip, Feature, groups_of, is_short, windows_of
 from firstshot.common.audio.reading import Audio
 from firstshot.common.errors import InputError
 from firstshot.common.progress_bars import progress
@@ -20,7 +19,6 @@ from firstshot.common.screening.training_set import TrainingSet
 from firstshot.common.state import Arrays, State, grouped
 from firstshot.common.system import Context
 from firstshot.detector.levels import MOMENTS, USUAL_LOWEST_DB, ChannelProfile, Gain, Loudness, PreviewScale, Quietness
-from firstshot.detector.windows import is_short, windows_of
 
 COMPARED_SHARE = 0.9  # of a file's band. Above it, every recorder has a filter of its own.
 
@@ -93,13 +91,8 @@ class Profile:
                 affected.setdefault(difference, []).append(each)
         notices = {}
         for difference, (first, *others) in affected.items():
-            name = (
-                printable(str(first.source))
-                if isinstance(first.source, Path)
-                else "An array"
-                if first.format == "array"
-                else "The stream"
-            )
+            unnamed = "An array" if first.format == "array" else "The stream"
+            name = printable(str(first.source)) if isinstance(first.source, Path) else unnamed
             notices[difference] = f"{name}{f' and {len(others):,} more' if others else ''}: {difference}"
         return notices
 

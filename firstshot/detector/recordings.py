@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 
 from firstshot.common.audio.audio_files import Paths, as_paths, open_files, printable
-from firstshot.common.audio.clip import MIN_TRAINING_CLIPS
+from firstshot.common.audio.clip import MIN_TRAINING_CLIPS, is_short, window_count, windows_of
 from firstshot.common.audio.reading import MAX_SECONDS, Audio
 from firstshot.common.errors import InputError, UsageError
 from firstshot.config.resolving import Assignments
 from firstshot.detector.detector import Detector
 from firstshot.detector.inputs import MAX_TRAINING_CLIPS
 from firstshot.detector.parameters import DEFAULT_SYSTEM
-from firstshot.detector.windows import is_short, window_count, windows_of
 
 logger = logging.getLogger(__name__)
 

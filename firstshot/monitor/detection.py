@@ -9,9 +9,9 @@ from typing import TextIO
 
 from tqdm import tqdm
 
+from firstshot.common.audio.clip import window_count
 from firstshot.common.errors import UsageError
 from firstshot.common.storage.files import require_writable
-from firstshot.detector.windows import window_count
 from firstshot.monitor.evidence import Alarms
 from firstshot.monitor.finding import Event, Finding
 from firstshot.monitor.output import records, text_lines

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from firstshot.common.audio.audio_files import STREAM
+from firstshot.common.audio.clip import frames_of_window, windows_of
 from firstshot.common.audio.reading import Audio
-from firstshot.detector.windows import frames_of_window, windows_of
 from firstshot.monitor.finding import Window
 
 WINDOWS_AT_ONCE = 64

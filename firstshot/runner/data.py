@@ -6,8 +6,7 @@ from functools import cached_property, partial
 from itertools import compress
 from pathlib import Path
 
-from firstshot.common.audio.clip import Clip
-from firstshot.common.audio.features import Feature
+from firstshot.common.audio.clip import Clip, Feature
 from firstshot.common.dcase.data_sources import find_machines, training_folders
 from firstshot.common.dcase.dataset import Dataset, Unit, load_dataset, load_training_units
 from firstshot.common.dcase.editions import SPLITS, Split

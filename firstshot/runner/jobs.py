@@ -101,15 +101,9 @@ class Job:
                 arrays[f"test/{output}"] = scored.test
                 arrays[f"calibration/{output}"] = spread_over(scored.calibration, detector.kept_)
             notes = network.state.notes | member.detector.notes
-            return State(
-                arrays,
-                {
-                    "parameters": member.state.notes["parameters"],
-                    "fit": {name: note for name, note in notes.items() if not name.startswith("_")},
-                    "notices": detector.notices_,
-                    "seconds": time.monotonic() - started + network.state.notes["_seconds"] / len(self.units),
-                },
-            )
+            told = {name: note for name, note in notes.items() if not name.startswith("_")}
+            seconds = time.monotonic() - started + network.state.notes["_seconds"] / len(self.units)
+            return State(arrays, member.state.notes | {"fit": told, "notices": detector.notices_, "seconds": seconds})
 
         return self.cache.fetch("scores", self._score_key(unit), score)
 

@@ -119,18 +119,18 @@ class Plan:
 def make_plan(options: Options) -> Plan:
     config = resolve_config(options.preset, options.config, options.settings)
     systems = _chosen_systems(options, config)
-    lacking = _lacking_libraries(config, systems)
-    recipes = [recipe for name, recipe in config.recipes.items() if name in systems]
-    wants_gpu = options.device in ("cuda", "mps") and any(each.settings.can_use_gpu for each in recipes)
+    recipes = {name: config.recipes[name] for name in systems if name in config.recipes}
+    lacking = _lacking_libraries(recipes)
+    wants_gpu = options.device in ("cuda", "mps") and any(each.settings.can_use_gpu for each in recipes.values())
     if wants_gpu and options.slurm is None and not lacking:
         from firstshot.common.nets.device import Compute  # loads torch
 
         Compute.choose(options.device, "fp32")
     folders = find_machines(options.data, options.split, options.year, options.machines)
-    settings = [each.settings for each in recipes if each.channel is None and not each.is_own]
+    settings = [each.settings for each in recipes.values() if each.channel is None and not each.is_own]
     data = RunData(options, folders, options.cores or usable_cores(), settings)
     plan = Plan(options, data, systems, _check_truth(data), left_out=lacking, notices=data.notices())
-    plan.must_run = systems if plan.is_named else [name for name, each in config.recipes.items() if each.must_run]
+    plan.must_run = systems if plan.is_named else [name for name, each in recipes.items() if not each.is_whole_system]
 
     for shared in shared_fits(config, [name for name in systems if name not in lacking]):
         try:
@@ -166,11 +166,11 @@ def _chosen_systems(options: Options, config: Config) -> list[str]:
     return config.with_members([*chosen, *reference])
 
 
-def _lacking_libraries(config: Config, systems: Sequence[str]) -> dict[str, str]:
+def _lacking_libraries(recipes: Mapping[str, Recipe]) -> dict[str, str]:
     reasons = {}
-    for name in (name for name in systems if name in config.recipes):
+    for name, recipe in recipes.items():
         try:
-            config.recipes[name].require_libraries()
+            recipe.require_libraries()
         except MissingLibraryError as error:
             if os.environ.get(CAN_INSTALL):
                 raise

@@ -69,7 +69,7 @@ def system_outcome(plan: Plan, step: Step, name: str, states: Sequence[State]) -
         key: Scored(each.group("test")[recipe.output], each.group("calibration")[recipe.output], each.arrays["groups"])
         for key, each in fits.items()
     }
-    count = max(each.notes["parameters"][recipe.output] for each in states) if recipe.counts_parameters else None
+    count = max(each.notes["parameters"][recipe.output] for each in states) if recipe.is_whole_system else None
     seconds = sum(each.notes["seconds"] for each in states)
     return Outcome(record, scores, {jobs[0].network_key: count}, {recipe.work: seconds}, fits)
 

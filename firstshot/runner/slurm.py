@@ -39,9 +39,7 @@ class _Resumable:
 
 
 @contextmanager
-def slurm_queue(
-    options: Mapping[str, str],
-) -> Iterator[tuple[Start, Path]]:
+def slurm_queue(options: Mapping[str, str]) -> Iterator[tuple[Start, Path]]:
     """Yield a function that submits one job array, and a folder that all nodes see. Leaving cancels what is left."""
     if shutil.which("sbatch") is None:
         raise InputError("There is no sbatch on this computer. Run on the cluster's login node, or leave out --slurm.")

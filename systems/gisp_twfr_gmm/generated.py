@@ -15,7 +15,8 @@ import soundfile
 
 from firstshot.common.audio.clip import Clip
 from firstshot.common.audio.parallel import extract, one_blas_thread
-from firstshot.common.audio.reading import MIN_SECONDS, resample
+from firstshot.common.audio.reading import MIN_SECONDS
+from firstshot.common.audio.tracks import resample
 from firstshot.common.dcase.clip_names import parse_name
 from firstshot.common.errors import InputError
 from firstshot.common.nets.device import Compute, seeded

@@ -7,8 +7,7 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
-from firstshot.common.audio.clip import Clip
-from firstshot.common.audio.features import Feature
+from firstshot.common.audio.clip import Clip, Feature
 from firstshot.common.audio.reading import Audio, open_audio
 from firstshot.common.dcase.dataset import Unit
 from firstshot.common.dcase.layout import wav_files

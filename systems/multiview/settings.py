@@ -5,8 +5,7 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field, field_validator
 
-from firstshot.common.audio.clip import Clip
-from firstshot.common.audio.features import Feature
+from firstshot.common.audio.clip import Clip, Feature
 from firstshot.common.backends.density_knn import DensityKnn
 from firstshot.common.dcase.dataset import Unit
 from firstshot.common.method import UNTRAINED, Cost, Method, PretrainedSettings, Settings, audio_seconds

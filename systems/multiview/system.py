@@ -16,8 +16,7 @@ from firstshot.common.state import Arrays, State
 from firstshot.common.system import Context, Explanation, Fit, Scores, System
 from firstshot.systems.multiview.bandwidth import allowing_for_coding, differs_in_coding, shared_hz, trusted_hz
 from firstshot.systems.multiview.experts import ExpertSettings
-from firstshot.systems.multiview.explaining import explained
-from firstshot.systems.multiview.panel import Panel, embedded
+from firstshot.systems.multiview.panel import Panel, embedded, explained
 from firstshot.systems.multiview.settings import MultiviewSettings
 from firstshot.systems.multiview.views import Views
 
@@ -26,15 +25,6 @@ class BandModel(NamedTuple):
     panel: Panel
     rows: np.ndarray  # the training clips that hold its band
     shift: float  # takes its threshold to that of the detector's own band
-
-
-class BandScores(NamedTuple):
-    """On the clips that share one band with the training."""
-
-    band: BandModel
-    clips: list[int]
-    features: np.ndarray
-    scores: np.ndarray  # (clips, experts)
 
 
 class MultiviewSystem(System[MultiviewSettings]):
@@ -68,15 +58,15 @@ class MultiviewSystem(System[MultiviewSettings]):
 
     def score(self, network: State, detector: State, audio: Sequence[Audio]) -> Scores:
         scores = np.empty(len(audio))
-        for found in self._by_band(detector, audio):
-            scores[found.clips] = found.band.panel.joined(found.scores) + found.band.shift
+        for band, clips, features in self._by_band(detector, audio):
+            scores[clips] = band.panel.joined(band.panel.scores(features, self.context.threads)) + band.shift
         return {self.name: scores}
 
     def explain(self, detector: State, audio: Sequence[Audio]) -> list[Explanation]:
         by_clip: dict[int, Explanation] = {}
-        for band, clips, features, scores in self._by_band(detector, audio):
-            for clip, own, own_scores in zip(clips, features, scores, strict=True):
-                by_clip[clip] = explained(band.panel, own, own_scores, detector.arrays["features"], band.rows)
+        for band, clips, features in self._by_band(detector, audio):
+            for clip, own in zip(clips, features, strict=True):
+                by_clip[clip] = explained(band.panel, own, detector.arrays["features"], band.rows)
         return [by_clip[clip] for clip in range(len(audio))]
 
     def embed(self, network: State, detector: State, audio: Sequence[Audio]) -> Arrays:
@@ -104,15 +94,15 @@ class MultiviewSystem(System[MultiviewSettings]):
         panel, calibration[holds] = Panel.fit(settings, normal.subset(holds), self.context.threads)
         return panel, calibration
 
-    def _by_band(self, detector: State, audio: Sequence[Audio]) -> Iterator[BandScores]:
+    def _by_band(self, detector: State, audio: Sequence[Audio]) -> Iterator[tuple[BandModel, list[int], np.ndarray]]:
+        """The rows and features of the clips that share one band with the training, with the model for that band."""
         features, trusted = self._features(audio, detector.notes["sample_rate"])
         clips_by_kind = defaultdict(list)
         for clip, each in enumerate(audio):
             hertz = min(float(trusted[clip]), detector.notes["highest_hz"])
             clips_by_kind[hertz, differs_in_coding(each, detector.notes["_lossy_share"])].append(clip)
         for (hertz, other_coding), clips in clips_by_kind.items():
-            band = self._band_model(detector, hertz, other_coding)
-            yield BandScores(band, clips, features[clips], band.panel.scores(features[clips], self.context.threads))
+            yield self._band_model(detector, hertz, other_coding), clips, features[clips]
 
     def _band_model(self, detector: State, hertz: float, other_coding: bool) -> BandModel:
         settings, trusted = self._expert_settings(detector.notes["sample_rate"], hertz), detector.arrays["trusted_hz"]

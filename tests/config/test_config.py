@@ -7,7 +7,7 @@ from firstshot.config import resolve_config
 
 def test_set_outranks_the_file_and_the_file_the_preset():
     Path("c.yaml").write_bytes("\ufeffae_mse:\r\n  epochs: 7\r\n  learning_rate: 1e-4\r\ngisp_max_gmm:\r\n".encode())
-    settings = resolve_config("tiny", Path("c.yaml"), ["ae_mahala.epochs = 9"]).settings["ae"]
+    settings = resolve_config("tiny", Path("c.yaml"), ["ae_mahala.epochs = 9"]).recipes["ae_mse"].settings
     assert (settings.epochs, settings.learning_rate, settings.width) == (9, 1e-4, 32)
 
 

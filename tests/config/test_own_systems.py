@@ -168,7 +168,7 @@ def test_foreign_scores_need_their_training_scores_and_every_clip(project, editi
     finished = project("both", config, "eval")
     assert (finished.failures, scores("theirs", "eval")) == ({}, scores("gisp_max_gmm", "eval"))
     assert b"calibration" not in finished.packages[0].path.read_bytes()
-    with pytest.raises(InputError, match="hears no audio"):
+    with pytest.raises(InputError, match="and no audio"):
         Detector("both", config=project.folder / "c.yaml").fit(edition / "dev_data/raw/GenFan/train")
 
     (theirs / "calibration/GenBlower_section_00.csv").unlink()

@@ -83,7 +83,8 @@ def test_the_score_sums_each_quarter_given_the_others_and_trains_alpha(network):
     ],
 )
 def test_grouping(assignments, groups):
-    settings = resolve_config("fast", None, [f"thuee_nfcdee.{each}" for each in assignments]).settings["thuee_nfcdee"]
+    config = resolve_config("fast", None, [f"thuee_nfcdee.{each}" for each in assignments])
+    settings = config.recipes["thuee_nfcdee"].settings
     assert [settings.group_of(machine) for machine in ("fan", "bandsaw", "valve", "mill")] == groups
 
 
