@@ -13,6 +13,7 @@ from scipy.special import log_softmax
 
 from firstshot.common import metrics
 from firstshot.common.audio.clip import target_mask
+from firstshot.common.audio.views import Views
 from firstshot.common.backends.backend import NormalFeatures
 from firstshot.common.backends.calibration import Calibration
 from firstshot.common.dcase.dataset import load_dataset
@@ -20,7 +21,6 @@ from firstshot.common.dcase.layout import machine_folders
 from firstshot.systems.multiview.experts import EXPERTS, ExpertSettings
 from firstshot.systems.multiview.panel import Panel, expert_weights
 from firstshot.systems.multiview.settings import MultiviewSettings
-from firstshot.systems.multiview.views import Views
 
 SETTINGS = MultiviewSettings()
 USUAL = ExpertSettings(Views(16_000), 7500, SETTINGS.experts, SETTINGS.backend)

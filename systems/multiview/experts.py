@@ -7,11 +7,11 @@ from typing import Literal
 import numpy as np
 from scipy.ndimage import uniform_filter1d
 
+from firstshot.common.audio.views import Views
 from firstshot.common.backends.backend import Backend, BackendFit, NormalFeatures
 from firstshot.common.backends.density_knn import DensityKnn
 from firstshot.common.backends.whitened_knn import WhitenedKnn
 from firstshot.common.state import Arrays
-from firstshot.systems.multiview.views import Views
 
 NEARBY_BANDS = 9
 MIN_ROUGHNESS_DB = 0.02

@@ -12,12 +12,12 @@ from typing import Self
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from firstshot.common.audio.views import RATES, RATES_PER_OCTAVE, spectrogram_of
 from firstshot.common.backends.backend import BackendFit, NormalFeatures
 from firstshot.common.backends.calibration import calibration_rows, outliers
 from firstshot.common.state import Arrays, State, grouped
 from firstshot.common.system import Explanation
 from firstshot.systems.multiview.experts import EXPERTS, Expert, ExpertSettings, in_groups
-from firstshot.systems.multiview.views import RATES, RATES_PER_OCTAVE, spectrogram_of
 
 MIN_SPREAD = 0.05  # added to the spread of an expert's log ratios, which few clips can make small by luck
 

@@ -43,7 +43,7 @@ class MultiviewSettings(MatcherSettings):
 
     def features(self, rate: int) -> list[Feature]:
         from firstshot.common.audio.spectrogram import analysis_rate
-        from firstshot.systems.multiview.views import Views
+        from firstshot.common.audio.views import Views
 
         return [Views(analysis_rate(self.sample_rate or rate))]
 

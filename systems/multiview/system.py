@@ -10,6 +10,7 @@ import numpy as np
 from firstshot.common.audio.clip import Clip
 from firstshot.common.audio.reading import Audio
 from firstshot.common.audio.spectrogram import analysis_rate
+from firstshot.common.audio.views import Views
 from firstshot.common.backends.backend import NormalFeatures
 from firstshot.common.backends.calibration import Calibration
 from firstshot.common.state import Arrays, State
@@ -18,7 +19,6 @@ from firstshot.systems.multiview.bandwidth import allowing_for_coding, differs_i
 from firstshot.systems.multiview.experts import ExpertSettings
 from firstshot.systems.multiview.panel import Panel, embedded, explained
 from firstshot.systems.multiview.settings import MultiviewSettings
-from firstshot.systems.multiview.views import Views
 
 
 class BandModel(NamedTuple):

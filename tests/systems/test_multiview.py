@@ -10,6 +10,7 @@ import soxr
 from firstshot.common.audio.clip import Clip
 from firstshot.common.audio.reading import audio_from, open_audio
 from firstshot.common.audio.spectrogram import FINE, QUICK
+from firstshot.common.audio.views import Views
 from firstshot.common.backends.backend import NormalFeatures
 from firstshot.common.backends.calibration import Calibration
 from firstshot.common.state import State
@@ -18,7 +19,6 @@ from firstshot.common.system import Context
 from firstshot.config.recipe import BACKENDS
 from firstshot.systems.multiview.bandwidth import trusted_hz
 from firstshot.systems.multiview.settings import MULTIVIEW, VIEWS, MultiviewSettings
-from firstshot.systems.multiview.views import Views
 
 RATE = 16_000
 
