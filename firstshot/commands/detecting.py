@@ -67,7 +67,7 @@ def detect(
     report: Annotated[Path | None, Option(metavar="FILE.html", help="Write a page to see and hear events on.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object a line.")] = False,
     fail_on_alarm: Annotated[bool, Option("--fail-on-alarm", help="Exit with status 3 after any alarm.")] = False,
-    false_alarms_per_week: Annotated[float, Option(help="The most that healthy sound may raise.")] = 1,
+    fail_on_warning: Annotated[bool, Option("--fail-on-warning", help="The same, after a warning too.")] = False,
     false_alarm_rate: Annotated[
         float | None, Option(help="The share of normal windows to flag. Default: the model's.")
     ] = None,
@@ -79,16 +79,16 @@ def detect(
     from firstshot.detector import Detector
     from firstshot.monitor.detection import Detection, Outputs
     from firstshot.monitor.judge import Judge
-    from firstshot.monitor.rule import require_alarm_rate
-    from firstshot.monitor.scan import RecordingScan, ScanSummary
+    from firstshot.monitor.scan import RecordingScan
+    from firstshot.monitor.summary import Summary
 
     source = _stream_among(recordings) or recordings
-    require_alarm_rate(false_alarms_per_week)
-    outputs = Outputs(csv, pictures, report, as_json, fail_on_alarm)
+    fails_on = ("alarm", "warning") if fail_on_warning else ("alarm",) if fail_on_alarm else ()
+    outputs = Outputs(csv, pictures, report, as_json, fails_on)
     outputs.require_places()
     fitted = Detector.load(model, config=config)
     scan = RecordingScan(Judge(fitted, false_alarm_rate, channel, device), source, skips_unreadable=True)
-    detection = Detection(ScanSummary(fitted.title, scan, false_alarms_per_week), outputs)
+    detection = Detection(Summary(scan, model), outputs)
     usual_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)  # a service is stopped as by Ctrl-C
     try:
         raise Exit(detection.run())

@@ -28,6 +28,7 @@ NEAR_FULL_SCALE = 0.9
 # The share of samples at the peak. Below full scale it takes more, since coarse steps also gather a few there.
 CLIPPED_AT_FULL_SCALE, CLIPPED_BELOW_FULL_SCALE = 0.0002, 0.005
 TIMES_TRAINING_CLIPPING = 4
+RESTING_BELOW_DB, LOUDEST_SHARE = 10, 0.02  # under the loudest training windows
 NEIGHBOURS = 3
 LEAST_GAIN_DB = 0.5
 SAMPLED_CLIPS = 50
@@ -176,6 +177,11 @@ class ChannelProfile:
     def gain(self, spectrum: np.ndarray) -> Gain:
         """`spectrum` may lack the highest bands."""
         return _gain(spectrum, self.spectra[:, : len(spectrum)])
+
+    @cached_property
+    def resting_db(self) -> float:
+        """The level under which a machine that has rests is in one."""
+        return float(np.nanquantile(self.levels, 1 - LOUDEST_SHARE)) - RESTING_BELOW_DB
 
     @cached_property
     def least_gain_db(self) -> float:

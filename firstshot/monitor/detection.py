@@ -12,18 +12,17 @@ from tqdm import tqdm
 from firstshot.common.audio.clip import window_count
 from firstshot.common.errors import UsageError
 from firstshot.common.storage.files import require_writable
-from firstshot.monitor.evidence import Alarms
-from firstshot.monitor.finding import Event, Finding
+from firstshot.monitor.finding import ALARM, Event, Finding
 from firstshot.monitor.output import records, text_lines
 from firstshot.monitor.output.event_report import EventReport, require_report_place
 from firstshot.monitor.output.pictures import Gallery
 from firstshot.monitor.output.records import STANDARD_OUTPUT, WindowTable, require_table_place, table_file
 from firstshot.monitor.rule import FEWEST_WINDOWS
-from firstshot.monitor.scan import ScanSummary, with_progress
-from firstshot.monitor.watching import rule_for
+from firstshot.monitor.scan import with_progress
+from firstshot.monitor.summary import Summary
 
 MOST_SEPARATE_CLIPS = 20
-UNREADABLE, ALARM, INTERRUPTED, PIPE_CLOSED = 1, 3, 130, 141  # exit statuses
+UNREADABLE, RAISED, UNDECIDED, INTERRUPTED, PIPE_CLOSED = 1, 3, 4, 130, 141  # exit statuses
 
 
 class Terminal:
@@ -53,7 +52,7 @@ class Outputs:
     pictures: Path | None = None
     report: Path | None = None
     as_json: bool = False
-    fails_on_alarm: bool = False
+    fails_on: tuple[str, ...] = ()  # levels
 
     def require_places(self) -> None:
         """Before any work."""
@@ -73,14 +72,14 @@ class Outputs:
     def outlast_the_reader(self) -> bool:
         """Whether there is still something to do once nobody reads the standard output."""
         has_table = self.csv is not None and self.csv not in STANDARD_OUTPUT
-        return has_table or bool(self.pictures or self.report) or self.fails_on_alarm
+        return has_table or bool(self.pictures or self.report or self.fails_on)
 
 
 class Detection:
-    def __init__(self, summary: ScanSummary, outputs: Outputs) -> None:
+    def __init__(self, summary: Summary, outputs: Outputs) -> None:
         self._summary, self._scan, self._outputs = summary, summary.scan, outputs
         self._profile = self._scan.judge.profile
-        self._alarms = Alarms(rule_for(self._scan.judge, summary.false_alarms_per_week))
+        self._alarms = summary.history.alarms
         self._stdout = Terminal(sys.stdout)
         self._lines = Terminal(sys.stderr) if outputs.csv in STANDARD_OUTPUT else self._stdout
         self._writers: list[Gallery | EventReport] = [Gallery(outputs.pictures, summary)] if outputs.pictures else []
@@ -100,8 +99,10 @@ class Detection:
                 stopped_by = INTERRUPTED
         if stopped_by != PIPE_CLOSED or self._outputs.outlast_the_reader:
             self._finish()
-        if self._outputs.fails_on_alarm and self._summary.alarms:
-            return ALARM
+        if any(map(self._summary.counts, self._outputs.fails_on)):
+            return RAISED
+        if self._outputs.fails_on and self._summary.is_undecided:
+            return UNDECIDED
         return stopped_by or (UNREADABLE if self._scan.unreadable else 0)
 
     def _table(self, stack: ExitStack) -> WindowTable | None:
@@ -115,7 +116,7 @@ class Detection:
         if self._gives_verdicts and not self._outputs.as_json:
             self._lines.print(text_lines.HEADING)
         for finding in with_progress(self._scan):
-            events = self._alarms.add(finding)
+            events = self._summary.add(finding)
             self._add(finding, table)
             for event in events:
                 self._add_event(event)
@@ -124,11 +125,10 @@ class Detection:
         return 0
 
     def _add(self, finding: Finding, table: WindowTable | None) -> None:
-        self._summary.add(finding)
         for writer in self._writers:
             writer.add(finding)
         if table:
-            table.add(finding, self._alarms.is_raised)
+            table.add(finding, any(each.level == ALARM for each in self._alarms.open))
         if self._gives_verdicts and self._outputs.as_json:
             self._lines.print(records.verdict_json(finding, self._profile.names))
         elif self._gives_verdicts:
@@ -136,7 +136,6 @@ class Detection:
 
     def _add_event(self, event: Event) -> None:
         if event.end_at:
-            self._summary.alarms[event.kind] += 1
             for writer in self._writers:
                 writer.add_event(event)
         elif not self._scan.is_stream:
@@ -147,8 +146,8 @@ class Detection:
             self._lines.print(text_lines.event_line(event, self._summary.names_channels))
 
     def _finish(self) -> None:
-        self._summary.pending = self._alarms.pending
-        for event in self._alarms.close():
+        self._summary.is_running = False
+        for event in self._alarms.open:
             self._add_event(event)
         if self._outputs.as_json:
             self._lines.print(records.summary_json(self._summary))

@@ -1,236 +1,138 @@
-"""The evidence for each kind of event, summed over windows, and where an event begins and ends."""
+"""The evidence for each kind and level of event, summed over windows, and where an event begins and ends."""
 
-from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from itertools import count
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from firstshot.monitor.finding import FAULT, Event, Finding, Moment, Status
-from firstshot.monitor.rule import FEWEST_WINDOWS, AlarmRule, Weights
+from firstshot.monitor.finding import ALARM, FAULT, WARNING, Event, Finding, Status, rank_of
+from firstshot.monitor.rule import ALARM_MEMORY, Rule
 
-FULL = 1 - 1e-9  # a sum of fractions may round to just below 1
-QUICKEST_CLEARING = 10  # windows
-MEDIUM_SIZE, HIGH_SIZE = 3, 8  # an event's mean, where healthy flags have 1
-LARGEST_SIZE = 2 * HIGH_SIZE  # so that one bang does not set the severity
+FULL = 0.97  # a recorder's files may be a little short of a window
+EMPTY = 1e-9  # a sum of fractions may round to just above 0
+WORTH_TELLING, RECENT_WINDOWS = 0.5, 10  # of the evidence for an alarm, and since it last rose
+MOST_HITS = 48  # that wait for an event. A stream holds their audio.
+CLEARING_PACE = 0.4  # of the pace at which an event's evidence came: ten healthy windows clear a gross fault
+STRAY_SHARE, STRAY_GAP = 1 / 3, 3  # see `_without_strays`
 
-# A passing noise may overdrive the recorder, but it is never silent: two such windows are enough.
-CLIPPING = Weights.raising_in(FEWEST_WINDOWS)
-TROUBLES = {Status.NO_SIGNAL: CLIPPING._replace(quick=1 / 2), Status.CLIPPED: CLIPPING}
-WORTH_TELLING = 0.5  # of the evidence for an alarm
+LEVEL_CHANGE = Status.LEVEL_CHANGE.value
+# Each kind and level, with those that would add nothing while it is open. A change of level must not hide a fault.
+OUTRANKS = {
+    (Status.NO_SIGNAL.value, ALARM): [],
+    (Status.CLIPPED.value, ALARM): [],
+    (FAULT, ALARM): [(FAULT, WARNING), (LEVEL_CHANGE, ALARM), (LEVEL_CHANGE, WARNING)],
+    (LEVEL_CHANGE, ALARM): [(LEVEL_CHANGE, WARNING)],
+    (FAULT, WARNING): [],
+    (LEVEL_CHANGE, WARNING): [],
+}
 
 
-class Mark(NamedTuple):
-    """A window without its audio, which a stream could not keep."""
+class Hit(NamedTuple):
+    """A window that speaks for an event."""
 
     position: int  # among all windows
-    step: float  # above 0 if it is of this kind
-    start: Moment
-    size: float
-    gain_db: float | None
+    step: float
+    finding: Finding
 
 
 @dataclass
-class Tally:
-    """An event so far, in constant memory."""
-
-    number: int
-    start: Moment
-    raised: Moment
-    end: Moment
-    worst: Finding
-    first_position: int
-    windows: int = 0
-    affected: int = 0
-    steps: float = 0
-    sizes: float = 0
-    gains: Counter[float] = field(default_factory=Counter)
-
-    def add(self, mark: Mark) -> None:
-        self.windows = mark.position - self.first_position + 1
-        self.steps += mark.step
-        if mark.step > 0:
-            self.affected += 1
-            self.sizes += mark.size
-            if mark.gain_db is not None:
-                self.gains[round(mark.gain_db, 1)] += 1
-
-    @property
-    def severity(self) -> str:
-        size = self.sizes / self.affected
-        return "high" if size >= HIGH_SIZE else "medium" if size >= MEDIUM_SIZE else "low"
-
-    @property
-    def gain_db(self) -> float | None:
-        if self.gains.total() <= self.affected / 2:
-            return None
-        return float(np.quantile(list(self.gains), 0.5, weights=list(self.gains.values()), method="inverted_cdf"))
-
-
 class Evidence:
-    """The two sums of an `AlarmRule`. An alarm fills the patient one, and is cleared when that is empty again."""
+    """A sum from 0 to 1. Its event is raised at 1, lasts to where the sum was last 1, and is cleared at 0."""
 
-    def __init__(self, kind: str, rule: AlarmRule, numbers: Iterator[int]) -> None:
-        self.kind, self._rule, self._numbers = kind, rule, numbers
-        self._quick = self._patient = 0.0
-        self._position = 0
-        self._marks: list[Mark] = []  # since the patient sum was last 0 or 1
-        self._worst: list[Finding] = []  # of those windows, each that no later one exceeds
-        self._open: Tally | None = None
+    kind: str
+    level: str
+    total: float = 0
+    hits: list[Hit] = field(default_factory=list)  # since the sum was last 0 or 1
+    event: Event | None = None
+    first_position: int = 0
+    steps: float = 0  # of the event's hits
 
-    @property
-    def is_raised(self) -> bool:
-        return self._open is not None
-
-    @property
-    def share(self) -> float:
-        """Of what an alarm takes."""
-        return max(self._quick, self._patient)
-
-    def rise(self, finding: Finding, weights: Weights) -> Event | None:
-        """Return the event if this window raises it."""
-        size = LARGEST_SIZE if finding.has_trouble else min(size_of(finding, self._rule), LARGEST_SIZE)
-        self._mark(finding, weights.patient, size)
-        self._worst = [*(each for each in self._worst if rank_of(each) > rank_of(finding)), finding]
-        self._quick += weights.quick
-        self._patient += weights.patient
-        if self.share < FULL:
-            return None
-        self._patient = 1
-        is_new, end = self._open is None, Moment.in_file_of(finding, finding.end)
-        tally = self._open = self._open or self._begin(end)
-        for mark in self._marks:
-            tally.add(mark)
-        tally.end, tally.worst = end, max(tally.worst, self._worst[0], key=rank_of)
-        self._marks, self._worst = [], []
-        return self._event(tally, None, is_cleared=False) if is_new else None
-
-    def fall(self, finding: Finding) -> Event | None:
-        """Return the event if this window clears it. The plainer an event was, the sooner its absence is plain."""
-        self._quick = 0
-        if not self._patient:
-            return None
-        relief = self._rule.relief
-        self._mark(finding, -relief, 0)
-        if self._open:
-            relief = max(relief, min(self._open.steps / self._open.windows, 1 / QUICKEST_CLEARING))
-        self._patient -= relief
-        return self.close(is_cleared=True) if self._patient <= 1 - FULL else None
-
-    def hold(self) -> None:
-        """For a window that speaks neither for nor against."""
-        self._position += 1
-
-    def close(self, is_cleared: bool) -> Event | None:
-        """An event ends where its evidence was last full."""
-        tally, self._open = self._open, None
-        self._quick = self._patient = 0
-        self._marks, self._worst = [], []
-        return self._event(tally, tally.end, is_cleared) if tally else None
-
-    def _mark(self, finding: Finding, step: float, size: float) -> None:
-        self._position += 1
-        self._marks.append(Mark(self._position, step, Moment.in_file_of(finding, finding.start), size, finding.gain_db))
-
-    def _begin(self, raised: Moment) -> Tally:
-        """Drop the healthy flags that came before the onset, which is the likeliest step in the mean evidence."""
-        steps = np.array([mark.step for mark in self._marks])
-        from_each_on = np.cumsum(steps[::-1] + self._rule.relief / 2)[::-1]
-        likelihoods = from_each_on / np.sqrt(np.arange(len(steps), 0, -1))
-        self._marks = self._marks[int(np.where(steps > 0, likelihoods, -np.inf).argmax()) :]
-        start = self._marks[0].start
-        self._worst = [each for each in self._worst if Moment.in_file_of(each, each.start).elapsed >= start.elapsed]
-        return Tally(next(self._numbers), start, raised, raised, self._worst[0], self._marks[0].position)
-
-    def _event(self, tally: Tally, end: Moment | None, is_cleared: bool) -> Event:
-        return Event(
-            tally.number,
-            self.kind,
-            tally.start,
-            tally.raised,
-            end,
-            is_cleared,
-            tally.severity,
-            tally.windows,
-            tally.affected,
-            tally.gain_db,
-            tally.worst,
+    def rise(self, hit: Hit, number: int) -> list[Finding]:
+        """Return the windows that join its event. A new event gets that number."""
+        self.total = min(self.total + hit.step, 1)
+        self.hits = [*self.hits[1 - MOST_HITS :], hit]
+        if self.total < FULL:
+            return []
+        hits, end = self.hits if self.event else _without_strays(self.hits), hit.finding.window.end_at
+        findings = [each.finding for each in hits]
+        if self.event is None:
+            self.event = Event(number, self.kind, self.level, findings[0].window.start_at, end, end, findings[0])
+            self.first_position, self.steps = hits[0].position, 0
+        self.event = replace(
+            self.event,
+            end_at=end,
+            worst=max(self.event.worst, *findings, key=rank_of),
+            windows=hit.position - self.first_position + 1,
+            affected=self.event.affected + len(hits),
+            gross=self.event.gross + sum(each.has_trouble or each.score > each.limits.gross for each in findings),
         )
+        self.hits, self.steps = [], self.steps + sum(each.step for each in hits)
+        return findings
+
+    def fall(self, step: float, is_resting: bool) -> Event | None:
+        """Return the event if this clears it. The plainer it was, the sooner its absence is plain, but not at rest."""
+        if self.event and is_resting:
+            step = max(step, -1 / ALARM_MEMORY)
+        elif self.event:
+            step = min(step, -CLEARING_PACE * self.steps / self.event.windows)
+        self.total += step
+        return self.close(is_cleared=True) if self.total <= EMPTY else None
+
+    def close(self, **how: bool) -> Event | None:
+        event, self.event, self.total, self.hits = self.event, None, 0, []
+        return replace(event, **how) if event else None  # type: ignore[arg-type]
 
 
-def size_of(finding: Finding, rule: AlarmRule) -> float:
-    """A score may hardly notice a change of level, which then counts by how rare so large a gain is."""
-    return max(rule.size(_badness(finding)), np.log(10) * (finding.gain_ratio - 1))
+def _without_strays(hits: list[Hit]) -> list[Hit]:
+    """A bang long before a fault is not its onset: a small part of the evidence, with a far longer gap after it."""
+    gaps = np.diff([each.position for each in hits])
+    if len(gaps) < 2:
+        return hits
+    first = int(gaps.argmax()) + 1
+    is_small = sum(each.step for each in hits[:first]) <= STRAY_SHARE and first < len(gaps)
+    return hits[first:] if is_small and gaps[first - 1] > STRAY_GAP * gaps[first:].max() else hits
 
 
-def _badness(finding: Finding) -> float:
-    """An anomaly is not made worse by a change of level."""
-    return finding.score_without_gain if finding.status is Status.ANOMALY else finding.score
-
-
-def rank_of(finding: Finding) -> tuple[bool, float]:
-    """The highest shows an event best. A window in which the machine stops scores high, and shows no fault."""
-    return not finding.is_interrupted, _badness(finding)
-
-
+@dataclass
 class Alarms:
-    def __init__(self, rule: AlarmRule) -> None:
-        self.rule = rule
-        numbers = count(1)
-        self._fault = Evidence(FAULT, rule, numbers)
-        self._level = Evidence(Status.LEVEL_CHANGE.value, rule, numbers)
-        self._troubles = {status: Evidence(status.value, rule, numbers) for status in TROUBLES}
-        self._all = [self._fault, self._level, *self._troubles.values()]
+    """All the evidence of one watch."""
+
+    evidence: list[Evidence] = field(default_factory=lambda: [Evidence(*each) for each in OUTRANKS])
+    windows: int = 0
+    events: int = 0
 
     @property
-    def is_raised(self) -> bool:
-        return any(each.is_raised for each in self._all)
+    def open(self) -> list[Event]:
+        return sorted((each.event for each in self.evidence if each.event), key=lambda each: each.number)
 
     @property
     def pending(self) -> dict[str, float]:
         """By kind: how much of the evidence for an alarm there is, where that is over half and none is raised."""
-        waiting = [each for each in self._all if not each.is_raised and each.share > WORTH_TELLING]
-        return {each.kind: round(each.share, 2) for each in waiting}
-
-    def add(self, finding: Finding) -> list[Event]:
-        """The events that this window raises, which have no end yet, and those that it clears."""
-        if not finding.window.is_evidence:
-            return []
-        events = [
-            own.rise(finding, TROUBLES[status]) if finding.status is status else own.fall(finding)
-            for status, own in self._troubles.items()
+        recent = [
+            each for each in self.evidence if each.hits and each.hits[-1].position > self.windows - RECENT_WINDOWS
         ]
-        audible = finding.other_channels or finding
-        if audible.has_trouble:  # it says nothing about the machine, either way
-            self._fault.hold()
-            self._level.hold()
-        else:
-            events += [self._on_fault(audible), self._on_level(audible)]
-        return [each for each in events if each]
+        waiting = [each for each in recent if each.level == ALARM and not each.event and each.total > WORTH_TELLING]
+        return {each.kind: round(each.total, 2) for each in waiting}
 
-    def close(self) -> list[Event]:
-        """The events that are still open when the input ends."""
-        events = [each.close(is_cleared=False) for each in self._all]
-        return sorted((each for each in events if each), key=lambda each: each.number)
-
-    def _weights(self, finding: Finding) -> Weights:
-        return self.rule.weights(size_of(finding, self.rule))
-
-    def _on_fault(self, finding: Finding) -> Event | None:
-        """A fault may be louder in some windows. Once the level is known to have changed, such windows are healthy."""
-        if finding.status is Status.ANOMALY:
-            return self._fault.rise(finding, self._weights(finding))
-        if finding.status is Status.NORMAL or self._level.is_raised:
-            return self._fault.fall(finding)
-        self._fault.hold()
-        return None
-
-    def _on_level(self, finding: Finding) -> Event | None:
-        if finding.status is Status.LEVEL_CHANGE:
-            return self._level.rise(finding, self._weights(finding))
-        if finding.status is Status.NORMAL or (self._fault.is_raised and finding.gain_db is None):
-            return self._level.fall(finding)
-        self._level.hold()
-        return None
+    def add(self, finding: Finding, rule: Rule) -> list[Event]:
+        """The events that this window ends, and those that it raises, which have no end yet."""
+        self.windows += 1
+        changed: list[Event | None] = []
+        outranked = set()
+        level_has_changed = any(each.kind == LEVEL_CHANGE for each in self.open)
+        for own in self.evidence:
+            is_of_sound = own.kind in (FAULT, LEVEL_CHANGE)
+            heard = (finding.other_channels or finding) if is_of_sound else finding
+            step, was_open = rule.step(own.kind, own.level, heard, level_has_changed), own.event is not None
+            if (own.kind, own.level) in outranked and not (was_open and own.level == ALARM):
+                changed.insert(0, own.close(is_escalated=True))
+            elif step < 0:
+                changed.append(own.fall(step, is_of_sound and heard.is_resting))
+            elif step > 0:
+                own.rise(Hit(self.windows, step, heard), self.events + 1)
+            if own.event:
+                outranked.update(OUTRANKS[own.kind, own.level])
+            if own.event and not was_open:
+                self.events += 1
+                changed.append(replace(own.event, end_at=None))
+        return [each for each in changed if each]

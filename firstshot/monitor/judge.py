@@ -8,12 +8,18 @@ import numpy as np
 
 from firstshot.common.audio.parallel import extract
 from firstshot.common.audio.reading import Audio
-from firstshot.common.backends.calibration import MIN_SPREAD
+from firstshot.common.backends.calibration import FAR_DEVIATIONS, MIN_SPREAD
 from firstshot.detector.detector import Detector
 from firstshot.detector.levels import Gain, Loudness
-from firstshot.monitor.finding import Finding, Status, Window
+from firstshot.monitor.finding import Finding, Limits, Status, Window
+from firstshot.systems.multiview.settings import MULTIVIEW
 
 Channels = tuple[int, ...]
+
+# Healthy real machines stayed under 3 but for a way of running that training lacked, and a real valve's faults had 3
+# to 6. The score is in its experts' deviations already, and how widely it spreads tells only how well those agree.
+MULTIVIEW_LIMITS = Limits(far=3.2, gross=9)
+OTHER_LIMITS = Limits(far=FAR_DEVIATIONS, gross=3 * FAR_DEVIATIONS)  # in deviations of the calibration scores
 
 
 class LoadedWindow(NamedTuple):
@@ -42,6 +48,16 @@ class Judge:
         self._context = replace(detector.new_context(), device=device)
         self.threads = self._context.threads
         self.healthy_scores = detector.assess([], self.channels)[0].unseen  # of training windows
+        self.limits = {channel: self._limits(channel) for channel in self.channels}
+        self.far = max(each.far for each in self.limits.values())
+
+    def _limits(self, channel: int) -> Limits:
+        """On the scale of the scores that are given out, which for several channels are in deviations."""
+        recipe, own = self.detector.fitted_.members[0].recipe, self.detector.calibration(channels=[channel])
+        is_multiview = recipe.method is MULTIVIEW and not recipe.backend and not self.detector.fitted_.ensembles
+        limits = np.array(MULTIVIEW_LIMITS) if is_multiview else own.location + own.spread * np.array(OTHER_LIMITS)
+        limits = own.standardise(limits) if len(self.channels) > 1 else limits
+        return Limits(*np.maximum(limits, self.calibration.threshold).tolist())
 
     def load(self, window: Window) -> LoadedWindow:
         """Read it. A file that has changed or is damaged raises `InputError` here, and not later."""
@@ -103,15 +119,16 @@ class Judge:
 
     def _first_finding(self, loaded: LoadedWindow, score: float, channel: int) -> Finding:
         flagged = score > self.calibration.threshold
+        profile, loudness = self.profile.on(channel), loaded.loudness[channel]
+        status = Status.ANOMALY if flagged else Status.NORMAL
+        finding = Finding(loaded.window, channel, score, flagged, status, score, self.limits[channel])
         for status in (Status.NO_SIGNAL, Status.CLIPPED):
             if affected := [each for each, trouble in loaded.troubles.items() if trouble is status]:
-                return Finding(loaded.window, affected[0], score, flagged, status, score)
-        quietness, loudness = self.profile.on(channel).quietness, loaded.loudness[channel]
-        if flagged and quietness.drops_out(loudness):  # even a short gap can raise a score far
-            return Finding(loaded.window, channel, score, flagged, Status.NO_SIGNAL, score, is_interrupted=True)
-        status = Status.ANOMALY if flagged else Status.NORMAL
-        is_interrupted = quietness.is_interrupted(loudness)
-        return Finding(loaded.window, channel, score, flagged, status, score, is_interrupted=is_interrupted)
+                return replace(finding, channel=affected[0], status=status)
+        if flagged and profile.quietness.drops_out(loudness):  # even a short gap can raise a score far
+            return replace(finding, status=Status.NO_SIGNAL, is_interrupted=True)
+        is_interrupted = profile.quietness.is_interrupted(loudness)
+        return replace(finding, is_interrupted=is_interrupted, is_resting=loudness.level_db < profile.resting_db)
 
     def _gains(self, loaded: LoadedWindow) -> dict[int, Gain]:
         """Of the channels whose level has moved further than healthy windows' do."""
@@ -123,9 +140,7 @@ class Judge:
             return finding
         finding = replace(finding, score_without_gain=score)
         if score <= self.calibration.threshold:
-            decibels = gains[finding.channel].decibels
-            ratio = abs(decibels) / self.profile.on(finding.channel).least_gain_db
-            return replace(finding, status=Status.LEVEL_CHANGE, gain_db=decibels, gain_ratio=ratio)
+            return replace(finding, status=Status.LEVEL_CHANGE, gain_db=gains[finding.channel].decibels)
         gain = gains.get(channel)
         return replace(finding, channel=channel, gain_db=gain.decibels if gain and gain.is_flat else None)
 

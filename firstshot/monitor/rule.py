@@ -1,127 +1,84 @@
-"""How much each window counts towards an alarm.
+"""What each window adds to the evidence for an event, or takes off. An event is raised when its evidence reaches 1.
 
-Two CUSUM tests run side by side, and share the false alarms. Either raises the alarm when its sum reaches 1.
-The quick one adds up how far the windows of an unbroken run are above the threshold. The patient one also counts the
-flags themselves, and forgives normal windows, so that it finds a fault which flags only some.
+A warning counts flagged windows, and an alarm those that are far outside. Healthy machines drift, so their flags can
+be many, but they stay near. benchmarks/alarms.py measures the constants on real machines.
 """
 
-import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Real
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
-from firstshot.common.audio.parallel import one_blas_thread
-from firstshot.common.errors import UsageError
-from firstshot.monitor.healthy_sound import CHANCES, ENOUGH_WINDOWS, SIZES, HealthySound, flag_rate_at
+from firstshot.common.backends.calibration import MIN_SPREAD
+from firstshot.monitor.finding import FAULT, WARNING, Finding, Limits, Status
+from firstshot.monitor.judge import Judge
 
-WEEK_SECONDS = 7 * 24 * 3600
-DEFAULT_PER_WEEK, FEWEST_PER_WEEK, MOST_PER_WEEK = 1.0, 0.001, 10_000
-FEWEST_WINDOWS = 4  # that raise an alarm: a noise of two windows' length may touch three
-MOST_CAUTIOUS_WINDOWS = 8  # the same, for a model that knows very little
-UNHEARD_CONFIDENCE = 0.95
-HIGHEST_LIMIT = 2**14
-HALVINGS = 12
-
-
-class Weights(NamedTuple):
-    """What a window adds to each sum."""
-
-    quick: float
-    patient: float
-
-    @classmethod
-    def raising_in(cls, windows: int) -> Self:
-        """If they come in a row, and in twice as many otherwise."""
-        return cls(1 / windows, 1 / (2 * windows))
-
-
-def fewest_windows(known_windows: int) -> int:
-    """That raise an alarm, however far above the threshold they are.
-
-    Some share of healthy sound is unlike all that training has heard, and may score any height. The fewer windows it
-    has heard, the larger that share may be, and the longer the run of them that is as rare as four are with enough.
-
-    >>> [fewest_windows(known) for known in (4, 12, 24, 40, 60, 1000)]
-    [8, 8, 6, 5, 4, 4]
-    """
-    unheard, usual = (flag_rate_at(UNHEARD_CONFIDENCE, 0, each) for each in (known_windows, ENOUGH_WINDOWS))
-    as_rare = round(FEWEST_WINDOWS * math.log(usual) / math.log(unheard))
-    return min(max(as_rare, FEWEST_WINDOWS), MOST_CAUTIOUS_WINDOWS)
-
-
-def require_alarm_rate(per_week: object) -> None:
-    if not (isinstance(per_week, Real) and FEWEST_PER_WEEK <= float(per_week) <= MOST_PER_WEEK):
-        raise UsageError(f"The false alarms per week are {FEWEST_PER_WEEK} to {MOST_PER_WEEK:,}, not {per_week}.")
+# A healthy washer had five far windows of 5 s within a minute, and a valve's fault may last no more than six of 10 s.
+ALARM_SECONDS, FEWEST_FAR_WINDOWS, MOST_FAR_WINDOWS = 60, 6, 8
+FEWEST_WINDOWS = 4  # if they are gross, or clipped: a noise of two windows' length may touch three
+ALARM_MEMORY = 200  # windows. With half as many, runs of 15 s in every 5 minutes would barely add up.
+WARNING_WINDOWS = 12
+WARNING_ODDS = 3  # times the healthy odds of a flag: a quarter of the windows, where a tenth are intended
+SILENT_WINDOWS, RECORDER_MEMORY = 2, 10  # a passing noise may overdrive the recorder, but it is never silent
+PASSING_SECONDS = 10  # shorter windows may all hear one passing noise
+SURE_CORRELATION = 3  # standard errors
 
 
 @dataclass(frozen=True)
-class AlarmRule:
-    """A window's size is how far it is above the threshold, as a multiple of what healthy flags average.
-
-    >>> rule = AlarmRule.promising(1, HealthySound(flag_rate=0.2, burst=3, excess=1), threshold=0, window=10)
-    >>> [math.ceil(1 / max(rule.weights(size))) for size in (1, 4, 1000)]  # windows in a row until the alarm
-    [35, 10, 4]
-    """
-
-    threshold: float
-    healthy: HealthySound
-    heaviest: Weights
-    quick_limit: float
-    patient_limit: float
-    relief: float  # what a normal window takes off the patient sum. It empties the quick one.
+class Rule:
+    window: float  # seconds
+    false_alarm_rate: float
+    as_one: float = 1  # see `windows_as_one`
 
     @classmethod
-    def promising(cls, per_week: float, healthy: HealthySound, threshold: float, window: float) -> Self:
-        """The lowest limits that raise no more than so many alarms in a week of that sound."""
-        require_alarm_rate(per_week)
-        wanted = (
-            2 * WEEK_SECONDS / (window * healthy.as_one) / per_week
-        )  # windows between the false alarms of each test
-        heaviest = Weights.raising_in(fewest_windows(healthy.known_windows))
+    def of(cls, judge: Judge) -> Self:
+        profile = judge.profile
+        files = [origin.path if origin else str(row) for row, origin in enumerate(profile.origins)]
+        as_one = windows_as_one(judge.healthy_scores, np.array(files), profile.window) if files else 1
+        return cls(profile.window, judge.false_alarm_rate, as_one)
 
-        def is_quick_safe(limit: float) -> bool:
-            return healthy.windows_between_alarms(_quick(SIZES, limit, heaviest), relief=1) >= wanted
+    def step(self, kind: str, level: str, finding: Finding, level_has_changed: bool) -> float:
+        """Above 0 for a window that speaks for such an event, below 0 for one against, and 0 if it cannot tell."""
+        share = min(finding.window.new_seconds / self.window, 1)
+        if kind == Status.NO_SIGNAL and finding.window.stalled_seconds:
+            return 1
+        if kind in (Status.NO_SIGNAL, Status.CLIPPED):
+            needed = SILENT_WINDOWS if kind == Status.NO_SIGNAL else FEWEST_WINDOWS
+            return share / (needed if finding.status == kind else -RECORDER_MEMORY)
+        if finding.has_trouble:
+            return 0
+        is_own = finding.status is (Status.ANOMALY if kind == FAULT else Status.LEVEL_CHANGE)
+        if level == WARNING:
+            return share / self.as_one * self._to_warning(is_own, finding.microphones)
+        score = finding.score_without_gain if kind == FAULT and level_has_changed else finding.score
+        return share / self.as_one * self._to_alarm(score if is_own else -np.inf, finding.limits)
 
-        def is_patient_safe(limit: float) -> bool:
-            weights = _patient(SIZES, limit, heaviest)
-            return healthy.windows_between_alarms(weights, _relief(healthy, weights)) >= wanted
+    def _to_alarm(self, score: float, limits: Limits) -> float:
+        if score <= limits.far:
+            return -1 / ALARM_MEMORY
+        if score > limits.gross:
+            return 1 / FEWEST_WINDOWS
+        return 1 / min(max(ALARM_SECONDS / self.window, FEWEST_FAR_WINDOWS), MOST_FAR_WINDOWS)
 
-        with one_blas_thread():
-            quick, patient = _lowest(is_quick_safe), _lowest(is_patient_safe)
-        relief = _relief(healthy, _patient(SIZES, patient, heaviest))
-        return cls(threshold, healthy, heaviest, quick, patient, relief / healthy.as_one)
-
-    def size(self, score: float) -> float:
-        return max(score - self.threshold, 0) / self.healthy.excess
-
-    def weights(self, size: float) -> Weights:
-        """Of a flagged window."""
-        sizes = np.array(size)
-        quick = _quick(sizes, self.quick_limit, self.heaviest)
-        patient = _patient(sizes, self.patient_limit, self.heaviest)
-        return Weights(float(quick) / self.healthy.as_one, float(patient) / self.healthy.as_one)
-
-
-def _quick(sizes: np.ndarray, limit: float, heaviest: Weights) -> np.ndarray:
-    return np.minimum(sizes / limit, heaviest.quick)
-
-
-def _patient(sizes: np.ndarray, limit: float, heaviest: Weights) -> np.ndarray:
-    return np.minimum((1 + sizes) / limit, heaviest.patient)
+    def _to_warning(self, is_flagged: bool, microphones: int) -> float:
+        if is_flagged:
+            return 1 / WARNING_WINDOWS
+        unflagged = (1 - self.false_alarm_rate) ** microphones
+        return -WARNING_ODDS * (1 - unflagged) / unflagged / WARNING_WINDOWS
 
 
-def _relief(healthy: HealthySound, weights: np.ndarray) -> float:
-    """The sum stands still where the odds of a flag are three times the healthy ones: at 43% for 20%."""
-    odds = 3 * healthy.flag_rate / (1 - healthy.flag_rate)
-    return odds * float(CHANCES @ weights)
+def windows_as_one(scores: np.ndarray, files: np.ndarray, window: float) -> float:
+    """How many neighbouring windows of a recording say no more than one, by how their scores are correlated.
 
-
-def _lowest(is_safe: Callable[[float], bool]) -> float:
-    low, high = 1.0, float(HIGHEST_LIMIT)
-    for _ in range(HALVINGS):
-        middle = math.sqrt(low * high)
-        low, high = (low, middle) if is_safe(middle) else (middle, high)
-    return high
+    >>> scores, files = np.random.default_rng(0).normal(size=600), np.zeros(600)
+    >>> windows_as_one(scores, files, 1), round(windows_as_one(scores[:120].repeat(5), files, 1))
+    (1.0, 5)
+    """
+    most = int(PASSING_SECONDS / window)
+    deviations = (scores - np.nanmean(scores)) / max(np.nanstd(scores), MIN_SPREAD)
+    by_lag = ((deviations[lag:] * deviations[:-lag])[files[lag:] == files[:-lag]] for lag in range(1, most))
+    products = np.concatenate([[], *by_lag])
+    products = products[np.isfinite(products)]
+    if products.sum() <= SURE_CORRELATION * np.sqrt(len(products)):
+        return 1.0
+    return float(min(1 + 2 * (most - 1) * products.mean(), most))

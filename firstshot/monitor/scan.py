@@ -1,9 +1,7 @@
 """One pass of a fitted detector over files or a stream, with its progress and its counts."""
 
 import logging
-from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,7 +11,7 @@ from firstshot.common.audio.reading import Audio
 from firstshot.common.audio.streams import is_stream, stream_windows
 from firstshot.common.errors import InputError
 from firstshot.common.progress_bars import progress_bar
-from firstshot.monitor.finding import Finding, Status, Window
+from firstshot.monitor.finding import Finding, Window
 from firstshot.monitor.judge import Judge, LoadedWindow
 from firstshot.monitor.windows import batches_as_they_arrive, batches_of_files, windows_of_files, windows_of_stream
 
@@ -122,32 +120,3 @@ def with_progress(scan: RecordingScan) -> Iterator[Finding]:
             bar.update(reached - heard)
             heard = reached
             yield finding
-
-
-@dataclass
-class ScanSummary:
-    system: str
-    scan: RecordingScan
-    false_alarms_per_week: float
-    seconds: float = 0
-    flagged: int = 0
-    statuses: Counter[Status] = field(default_factory=Counter)
-    alarms: Counter[str] = field(default_factory=Counter)  # by kind
-    pending: dict[str, float] = field(default_factory=dict)  # as `Alarms.pending`, when the audio ended
-
-    def add(self, finding: Finding) -> None:
-        self.seconds = finding.window.earlier_seconds + finding.end
-        self.flagged += finding.flagged
-        self.statuses[finding.status] += 1
-
-    @property
-    def windows(self) -> int:
-        return self.statuses.total()
-
-    @property
-    def threshold(self) -> float:
-        return self.scan.judge.calibration.threshold
-
-    @property
-    def names_channels(self) -> bool:
-        return len(self.scan.judge.channels) > 1

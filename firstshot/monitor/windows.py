@@ -10,24 +10,22 @@ from firstshot.common.audio.clip import frames_of_window, windows_of
 from firstshot.common.audio.reading import Audio
 from firstshot.monitor.finding import Window
 
+WHOLE = 0.97  # of a window: a recorder's files may be a little short
 WINDOWS_AT_ONCE = 64
 FILE_SAMPLES_AT_ONCE = 2**22
 STREAM_SAMPLES_AT_ONCE = 2**22  # as many again wait for their turn
 
 
 def windows_of_files(files: Mapping[Path, Audio], seconds: float, in_equal_parts: bool = False) -> Iterator[Window]:
-    """In order. `in_equal_parts` is how a model of version 1 cuts, on which its scores depend.
-
-    A window that is mostly the one before is no further evidence. Nor is a part of one at the end of all input, where
-    a stream might have gone on.
-    """
+    """In order. `in_equal_parts` is how a model of version 1 cuts, on which its scores depend."""
     earlier = 0.0
     for number, (path, audio) in enumerate(files.items(), start=1):
-        size, covered = frames_of_window(audio, seconds), 0
+        covered = 0
         for window in audio.windows(seconds) if in_equal_parts else windows_of(audio, seconds):
             end = (window.offset or 0) + window.frames
-            enough = size if number == len(files) else window.frames / 2
-            yield Window(path, window, earlier, is_evidence=in_equal_parts or end - covered >= enough)
+            new_seconds = (end - covered) / audio.native_rate
+            is_evidence = number < len(files) or end < audio.frames or new_seconds >= WHOLE * seconds
+            yield Window(path, window, new_seconds, earlier, is_evidence=is_evidence)
             covered = end
         earlier += audio.seconds
 
@@ -40,7 +38,7 @@ def windows_of_stream(pieces: Iterable[Audio], seconds: float) -> Iterator[Windo
         audio = (
             piece if is_whole or previous is None else previous.cut(piece.frames, previous.frames).followed_by(piece)
         )
-        yield Window(STREAM, audio, is_evidence=is_whole)
+        yield Window(STREAM, audio, piece.seconds, is_evidence=piece.seconds >= WHOLE * seconds)
         previous = piece
 
 

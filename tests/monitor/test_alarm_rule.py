@@ -3,108 +3,111 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from firstshot.common.audio.reading import audio_from
-from firstshot.common.backends.calibration import Calibration
-from firstshot.common.errors import UsageError
 from firstshot.monitor.evidence import Alarms
-from firstshot.monitor.finding import Finding, Status, Window
-from firstshot.monitor.healthy_sound import HealthySound, windows_as_one
-from firstshot.monitor.rule import AlarmRule
+from firstshot.monitor.finding import Finding, Limits, Status, Window, unloaded
+from firstshot.monitor.rule import Rule, windows_as_one
+from firstshot.monitor.summary import MOST_COLUMNS, Trend
 
-HEALTHY = HealthySound(flag_rate=0.2, burst=3, excess=1)
-WEEKLY = AlarmRule.promising(1, HEALTHY, threshold=0, window=10)
-SECOND = audio_from(np.zeros(100), 100)
-WEEK = 60_480
+TEN_SECONDS = Rule(window=10, false_alarm_rate=0.1)
+FINE, REST, FLAGGED, FAR, GROSS = -1, -2, 1, 4, 50
 
 
-def events_of(scores, rule=WEEKLY):
-    """Each window is a file of one second, named by its place."""
-    alarms, events, file = Alarms(rule), [], Path("a.wav")
+def findings_of(scores, seconds=10, microphones=1):
+    """Each window is a file of its own. Scores above 0 are flagged."""
+    audio = unloaded(Path("a.wav"), 100, 1, 0, round(100 * seconds))
     for place, score in enumerate(scores):
-        status = Status.ANOMALY if score > 0 else Status.NORMAL
-        events += alarms.add(Finding(Window(file, SECOND, place), 0, score, score > 0, status, score))
-    return [each for each in events + alarms.close() if each.end_at]
+        window, status = Window(Path("a.wav"), audio, seconds, place * seconds), ("normal", "anomaly")[int(score > 0)]
+        extras = {"is_resting": score == REST, "microphones": microphones}
+        yield Finding(window, 0, score, score > 0, Status(status), score, Limits(3, 9), **extras)
+
+
+def events_of(scores, rule=TEN_SECONDS, seconds=None, microphones=1):
+    alarms, findings = Alarms(), findings_of(scores, seconds or rule.window, microphones)
+    return [event for each in findings for event in alarms.add(each, rule) if event.end_at] + alarms.open
 
 
 def times_of(event):
-    return event.start_at.elapsed, event.raised_at.elapsed, event.end_at.elapsed
+    """In windows of 10 s."""
+    return event.level, *(each.elapsed / 10 for each in (event.start_at, event.raised_at, event.end_at))
 
 
-def healthy_week(burst):
-    rng, scores = np.random.default_rng(0), []
-    while len(scores) < WEEK:
-        scores += [-1.0] * rng.geometric(1 / (4 * burst))
-        for _ in range(rng.geometric(1 / 2) if burst > 2 else 1):
-            scores += [rng.exponential()] * rng.geometric(2 / burst if burst > 2 else 1 / burst)
-    return scores[:WEEK]
+def flagging(share, count):
+    return np.where(np.random.default_rng(0).random(count) < share, FLAGGED, FINE).tolist()
 
 
-@pytest.mark.parametrize(("burst", "fewest", "most"), [(1.25, 0, 10), (3, 30, 100)])
-def test_a_healthy_week_with_twice_the_flags_keeps_the_promised_rate(burst, fewest, most):
-    scores = healthy_week(burst)
-    assert np.mean(np.array(scores) > 0) == pytest.approx(0.2, abs=0.01)
-    assert fewest <= len(events_of(scores, AlarmRule.promising(100, HEALTHY, 0, 10))) <= most
+def test_drift_raises_a_warning_and_never_an_alarm():
+    assert not events_of(flagging(0.1, 8640))
+    assert {each.level for each in events_of(flagging(0.46, 1000))} == {"warning"}
+
+
+def test_two_microphones_may_flag_twice_as_much_without_a_warning():
+    assert events_of(flagging(0.22, 8640))
+    assert not events_of(flagging(0.22, 8640), microphones=2)
 
 
 @pytest.mark.parametrize("windows", [1, 2, 3])
 def test_a_passing_noise_raises_nothing_however_loud(windows):
-    assert not events_of(([-1, 0.5, -1, -1, 1] + [1e9] * windows + [0.5] + [-1] * 25) * 20)
+    assert not events_of(([FINE, FLAGGED, FINE, FINE, FLAGGED] + [1e9] * windows + [FLAGGED] + [FINE] * 160) * 5)
 
 
 def test_a_gross_fault_is_raised_by_its_fourth_window_and_leaves_out_earlier_flags():
-    (event,) = events_of([-1, 1, 1, -1, 0.5] + [50] * 20 + [-1] * 10)
-    assert times_of(event) == (5, 9, 25)
-    assert (event.severity, event.is_cleared, event.affected, event.worst.score) == ("high", True, 20, 50)
+    (event,) = events_of([FINE, FLAGGED, FLAGGED, FINE, FLAGGED] + [GROSS] * 20 + [FINE] * 10)
+    assert times_of(event) == ("alarm", 5, 9, 25)
+    assert (event.severity, event.is_cleared, event.affected, event.worst.score) == ("high", True, 20, GROSS)
 
 
-def test_a_fault_that_flags_only_some_windows_is_one_event_with_its_onset():
-    rng = np.random.default_rng(0)
-    flags = rng.random(700) < np.repeat([0.1, 0.65, 0.1], [200, 300, 200])
-    (event,) = events_of(np.where(flags, rng.exponential(np.repeat([1, 2, 1], [200, 300, 200])), -1))
-    start, raised, end = times_of(event)
-    assert (start, end) == (pytest.approx(200, abs=10), pytest.approx(500, abs=10))
-    assert (raised < 270, event.severity) == (True, "low")
+def test_a_bang_long_before_a_fault_is_not_its_onset():
+    (event,) = events_of([GROSS] + [FINE] * 20 + [FAR] * 10)
+    assert (times_of(event), event.severity) == (("alarm", 21, 27, 31), "medium")
 
 
-def test_fewer_false_alarms_take_longer():
-    rules = [AlarmRule.promising(per_week, HEALTHY, 0, 10) for per_week in (10_000, 100, 1, 0.001)]
-    delays = [events_of([2] * 100, rule)[0].raised_at.elapsed for rule in rules]
-    assert delays == sorted(set(delays))
-    for wrong in (0, float("nan"), "1"):
-        with pytest.raises(UsageError, match="false alarms per week"):
-            AlarmRule.promising(wrong, HEALTHY, 0, 10)
+def test_a_warning_hides_no_alarm_and_comes_back_if_the_change_stays():
+    warning, alarm, again = events_of([FLAGGED] * 60 + [GROSS] * 10 + [FLAGGED] * 30)
+    assert [times_of(each) for each in (warning, alarm)] == [("warning", 0, 12, 63), ("alarm", 60, 64, 70)]
+    assert (warning.is_escalated, alarm.is_cleared, again.level, again.is_open) == (True, True, "warning", True)
 
 
-def test_more_is_allowed_for_where_the_training_audio_is_short_or_drifts():
-    def allowed(scores, rate=0.1):
-        return HealthySound.allowing_for(scores, [0] * len(scores), Calibration.from_scores(scores, rate), rate)
-
-    scores = np.random.default_rng(0).normal(size=600)
-    assert (allowed(scores).flag_rate, allowed(scores).burst) == (0.2, 3)
-    assert allowed(scores[:8]).flag_rate > 0.3
-    assert allowed(scores[:60], rate=0.001).flag_rate > 1 / 60
-    assert allowed(np.repeat(scores[:60], 10)).burst > 6
-    assert AlarmRule.promising(1, allowed(scores, rate=0.9), 0, 10).weights(100).quick == 0.25
+def test_a_faint_fault_is_one_warning_with_its_onset():
+    (event,) = events_of(flagging(0.1, 200) + flagging(0.65, 300) + flagging(0.1, 200))
+    assert times_of(event) == (
+        "warning",
+        pytest.approx(200, abs=10),
+        pytest.approx(220, abs=20),
+        pytest.approx(500, abs=10),
+    )
 
 
-def test_a_model_of_few_windows_allows_for_a_way_of_running_that_it_has_not_heard():
-    rng = np.random.default_rng(0)
-    few = rng.normal(size=12)
-    healthy = HealthySound.allowing_for(few, range(12), Calibration.from_scores(few), 0.1)
-    rule, scores = AlarmRule.promising(1, healthy, 0, 10), np.where(rng.random(WEEK // 7) < 0.2, 1e3, -1)
-    assert events_of(scores)
-    assert not events_of(scores, rule)
-    assert events_of([1e3] * 20, rule)[0].raised_at.elapsed == 8
+@pytest.mark.parametrize(("score", "most_windows"), [(GROSS, 130), (FAR, 300)])
+def test_a_fault_in_one_window_of_twenty_is_one_alarm(score, most_windows):
+    (event,) = events_of(([FINE] * 19 + [score]) * 40)
+    assert (event.level, event.start_at.elapsed, event.is_open) == ("alarm", 190, True)
+    assert event.raised_at.elapsed <= 10 * most_windows
+
+
+@pytest.mark.parametrize(("run", "raised"), [(2, 62), (6, 4)])
+def test_short_runs_raise_one_alarm_which_rests_do_not_clear(run, raised):
+    (event,) = events_of(([GROSS] * run + [REST] * (30 - run)) * 6)
+    assert (times_of(event)[:3], event.is_open) == (("alarm", 0, raised), True)
+
+
+def test_evidence_follows_the_length_of_the_audio():
+    assert not events_of([GROSS] * 30, seconds=1)
+    assert events_of([GROSS] * 50, seconds=1)[0].raised_at.elapsed == 40
+    assert not events_of([FAR] * 7, Rule(5, 0.1))
 
 
 def test_short_windows_that_hear_one_passing_noise_count_as_one():
-    def rule_of(scores):
-        calibration = Calibration.from_scores(scores)
-        healthy = HealthySound.allowing_for(scores, [], calibration, 0.1, windows_as_one(scores, 1))
-        return AlarmRule.promising(1, healthy, 0, 1)
+    scores, one_file = np.random.default_rng(0).normal(size=600), np.zeros(600)
+    alike = Rule(1, 0.1, windows_as_one(scores[:60].repeat(10), one_file, 1))
+    assert events_of([GROSS] * 10, Rule(1, 0.1, windows_as_one(scores, one_file, 1)))[0].raised_at.elapsed == 4
+    assert not events_of([GROSS] * 20 + [FINE] * 50, alike)
+    assert 30 <= events_of([GROSS] * 60, alike)[0].raised_at.elapsed <= 40
 
-    scores = np.random.default_rng(0).normal(size=600)
-    independent, alike = rule_of(scores), rule_of(scores[:60].repeat(10))
-    assert events_of([50] * 10, independent)[0].raised_at.elapsed == 4
-    assert not events_of([50] * 20 + [-1] * 50, alike)
-    assert 30 <= events_of([50] * 60, alike)[0].raised_at.elapsed <= 40
+
+def test_the_trend_keeps_its_size_and_its_peaks():
+    trend = Trend()
+    for finding in findings_of([0.0] * 2500 + [10.0] + [0.0] * 2499, seconds=1):
+        trend.add(finding)
+    (peak,) = [each for each in trend.columns if each.highest]
+    assert (peak.start.elapsed, peak.end.elapsed, peak.mean, peak.highest) == (2496, 2504, 1.25, 10)
+    assert (len(trend.columns) <= MOST_COLUMNS, sum(each.windows for each in trend.columns)) == (True, 5000)

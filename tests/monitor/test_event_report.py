@@ -9,10 +9,7 @@ import soundfile
 from humming_model import humming_model, played
 from hums import hum, write
 
-from firstshot.common.audio.reading import audio_from
 from firstshot.detector import Model, fit
-from firstshot.monitor.finding import Finding, Status, Window
-from firstshot.monitor.output.event_report import COLUMNS, Timeline
 from firstshot.monitor.output.pictures import SideBySide
 
 
@@ -28,7 +25,7 @@ def test_the_report_plays_training_audio_only_while_it_is_where_it_was(cli):
     assert cli("detect", "--model", "model", name, "--report", "out/report.html").status == 0
     page = Path("out/report.html").read_text(encoding="utf-8")
     assert (loudest_hertz(page), page.count("data:image/webp")) == ([3500, 440], 3)
-    assert "From 0:00:03 in &lt;b&gt;&#39;&amp;.wav, raised at 0:00:09" in page
+    assert "From 0:00:03 in &lt;b&gt;&#39;&amp;.wav, raised at 0:00:07" in page
     assert not re.search("<script|https?:|was not found", page)
 
     write("normal/long.wav", hum(0, 24, pitch=900))
@@ -51,16 +48,6 @@ def test_a_report_without_events_shows_the_worst_window(cli):
     humming_model().save("model")
     cli("detect", "--model", "model", write("a.wav", played("F")), "--report", "report.html")
     assert loudest_hertz(Path("report.html").read_text(encoding="utf-8")) == [3500]
-
-
-def test_the_timeline_keeps_its_size_and_its_peaks():
-    timeline, second = Timeline(1), audio_from(np.zeros(100), 100)
-    for place in range(5000):
-        score = 10.0 if place == 2500 else 0.0
-        timeline.add(Finding(Window(Path("a"), second, place), 0, score, False, Status.NORMAL, score))
-    chart = timeline.chart(threshold=10, seconds=5000)
-    assert chart.ranges.count("M") <= COLUMNS
-    assert [float(each) for each in re.findall(f"H([0-9.]+)V{chart.threshold}", chart.ranges)] == [50.08]
 
 
 def test_a_picture_holds_the_whole_band_of_a_wide_model():

@@ -20,7 +20,7 @@ on_unix = pytest.mark.skipif(sys.platform == "win32", reason="it has other signa
 
 def described(events):
     return [
-        (each.kind, each.start_at.elapsed, each.raised - each.start, each.end - each.start, each.explanation)
+        (each.kind, each.start_at.elapsed, each.raised - each.start, each.duration, each.explanation)
         for each in events
         if each.end is not None
     ]

@@ -13,14 +13,12 @@ from firstshot.common.audio.audio_files import STREAM, name_of, printable
 from firstshot.common.audio.clip_media import MAX_SECONDS, ClipMedia, media_of
 from firstshot.common.progress_bars import progress
 from firstshot.common.storage.files import require_replaceable, write_text
-from firstshot.monitor.evidence import rank_of
-from firstshot.monitor.finding import FAULT, Event, Finding, Status
+from firstshot.monitor.finding import FAULT, Event, Finding, Status, rank_of
 from firstshot.monitor.output import text_lines
 from firstshot.monitor.output.pictures import MAKER, SideBySide, headline, skipped_if_gone
 from firstshot.monitor.output.text_lines import clock
-from firstshot.monitor.scan import ScanSummary
+from firstshot.monitor.summary import Summary, Trend
 
-COLUMNS = 720
 TIME_STEPS = (1, 2, 5, 10, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10_800, 21_600, 43_200, 86_400)
 MOST_TIME_TICKS = 5
 MARGIN = 0.08  # of the scores' range, above and below
@@ -45,55 +43,27 @@ class Chart(NamedTuple):
     windows_per_column: int
 
 
-class Timeline:
-    def __init__(self, window: float) -> None:
-        self._window = self._column_seconds = window
-        self._lowest, self._highest = np.full(COLUMNS, np.inf), np.full(COLUMNS, -np.inf)
-        self._sums, self._counts = np.zeros(COLUMNS), np.zeros(COLUMNS)
+def chart_of(trend: Trend, threshold: float, seconds: float) -> Chart:
+    from matplotlib.ticker import MaxNLocator
 
-    def add(self, finding: Finding) -> None:
-        """The score of a dead microphone would flatten all others."""
-        finding = finding.other_channels or finding
-        if finding.has_trouble:
-            return
-        start, end = (finding.window.earlier_seconds + each for each in (finding.start, finding.end))
-        while end > COLUMNS * self._column_seconds:
-            self._join_neighbours()
-        inset = (end - start) / 100  # so that rounding does not reach into the next column
-        columns = slice(int((start + inset) / self._column_seconds), int((end - inset) / self._column_seconds) + 1)
-        self._lowest[columns] = np.minimum(self._lowest[columns], finding.score)
-        self._highest[columns] = np.maximum(self._highest[columns], finding.score)
-        self._sums[columns] += finding.score
-        self._counts[columns] += 1
+    low = min([threshold, *(each.lowest for each in trend.columns)])
+    high = max([threshold, *(each.highest for each in trend.columns)])
+    margin = MARGIN * (high - low) or 1
+    bottom, top = low - margin, high + margin
 
-    def chart(self, threshold: float, seconds: float) -> Chart:
-        from matplotlib.ticker import MaxNLocator
+    def height(score: float) -> float:
+        return round(float(100 * (top - score) / (top - bottom)), 1)
 
-        low, high = min(self._lowest.min(), threshold), max(self._highest.max(), threshold)
-        margin = MARGIN * (high - low) or 1
-        bottom, top = low - margin, high + margin
-
-        def height(score: float) -> float:
-            return round(float(100 * (top - score) / (top - bottom)), 1)
-
-        ranges, means, width = [], [], 100 * self._column_seconds / seconds
-        for column in np.flatnonzero(self._counts).tolist():
-            left, right = f"{column * width:.2f}", f"{min((column + 1) * width, 100):.2f}"
-            ranges.append(f"M{left} {height(self._lowest[column])}H{right}V{height(self._highest[column])}H{left}Z")
-            pen = "L" if column and self._counts[column - 1] else "M"
-            means.append(f"{pen}{left} {height(self._sums[column] / self._counts[column])}H{right}")
-        scores = [each for each in MaxNLocator(5).tick_values(bottom, top) if bottom <= each <= top]
-        score_ticks = [(height(each), f"{each:g}") for each in scores]
-        per_column = round(self._column_seconds / self._window)
-        return Chart("".join(ranges), "".join(means), height(threshold), score_ticks, _time_ticks(seconds), per_column)
-
-    def _join_neighbours(self) -> None:
-        def joined(values: np.ndarray, join: np.ufunc, empty: float) -> np.ndarray:
-            return np.append(join(values[::2], values[1::2]), np.full(COLUMNS // 2, empty))
-
-        self._lowest, self._highest = joined(self._lowest, np.fmin, np.inf), joined(self._highest, np.fmax, -np.inf)
-        self._sums, self._counts = joined(self._sums, np.add, 0), joined(self._counts, np.add, 0)
-        self._column_seconds *= 2
+    ranges, means, reached = [], [], -1.0
+    for column in trend.columns:
+        left, right = (f"{100 * each.elapsed / seconds:.2f}" for each in (column.start, column.end))
+        ranges.append(f"M{left} {height(column.lowest)}H{right}V{height(column.highest)}H{left}Z")
+        means.append(f"{'L' if column.start.elapsed <= reached else 'M'}{left} {height(column.mean)}H{right}")
+        reached = column.end.elapsed
+    ticks = [(height(each), f"{each:g}") for each in MaxNLocator(5).tick_values(bottom, top) if bottom <= each <= top]
+    return Chart(
+        "".join(ranges), "".join(means), height(threshold), ticks, _time_ticks(seconds), trend.windows_per_column
+    )
 
 
 def _time_ticks(seconds: float) -> list[tuple[float, str]]:
@@ -128,16 +98,14 @@ class ListedEvent(NamedTuple):
 
 
 class EventReport:
-    def __init__(self, path: Path, summary: ScanSummary) -> None:
+    def __init__(self, path: Path, summary: Summary) -> None:
         self._path, self._summary = path, summary
-        self._timeline = Timeline(summary.scan.judge.profile.window)
         self._entries: dict[int, ListedEvent] = {}
         self._gravest: list[Event] = []
         self._anomalies: list[Finding] = []
         self._healthiest: dict[int, Finding] = {}  # by channel
 
     def add(self, finding: Finding) -> None:
-        self._timeline.add(finding)
         if finding.status is Status.ANOMALY:
             self._anomalies = heapq.nlargest(MOST_LONE, [*self._anomalies, finding], key=rank_of)
         if finding.status is Status.NORMAL:
@@ -165,9 +133,10 @@ class EventReport:
             maker=f"{MAKER} {__version__}",
             subject=_subject(summary),
             summary=summary,
+            counts=summary.counts("alarm") + summary.counts("warning"),
             lines=list(text_lines.summary_lines(summary)),
             notices=[printable(each) for each in (*summary.scan.notices, *summary.scan.unreadable[:MOST_LISTED])],
-            chart=self._timeline.chart(summary.threshold, summary.seconds) if summary.windows else None,
+            chart=chart_of(summary.trend, summary.threshold, summary.total_seconds) if summary.windows else None,
             entries=[entries[number] for number in sorted(entries)],
             titles=text_lines.TITLES,
             media=self._media(),
@@ -231,6 +200,6 @@ def _place(finding: Finding) -> str:
     return f"{name_of(finding.file)} at {text_lines.clock(finding.start)}"
 
 
-def _subject(summary: ScanSummary) -> str:
+def _subject(summary: Summary) -> str:
     first, *others = summary.scan.files or [STREAM]
     return f"{name_of(first)} and {len(others):,} more" if others else name_of(first)

@@ -20,10 +20,9 @@ from firstshot.common.progress_bars import progress
 from firstshot.common.storage.files import write_bytes
 from firstshot.common.system import Explanation
 from firstshot.detector.profile import Profile
-from firstshot.monitor.evidence import rank_of
-from firstshot.monitor.finding import FAULT, Event, Finding, Status, explained, hertz
+from firstshot.monitor.finding import FAULT, Event, Finding, Status, explained, hertz, rank_of
 from firstshot.monitor.output.text_lines import clock, counted
-from firstshot.monitor.scan import ScanSummary
+from firstshot.monitor.summary import Summary
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -163,7 +162,7 @@ def _short(name: str) -> str:
 class Gallery:
     """The worst window of each fault, so that one loud fault hides no other, and then the worst anomalies."""
 
-    def __init__(self, folder: Path, summary: ScanSummary) -> None:
+    def __init__(self, folder: Path, summary: Summary) -> None:
         self._folder, self._summary = folder, summary
         self._of_faults: list[Finding] = []
         self._anomalies: list[Finding] = []

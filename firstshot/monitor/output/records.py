@@ -9,8 +9,8 @@ from typing import Protocol
 
 from firstshot.common.storage.files import atomic, require_replaceable
 from firstshot.monitor.checking import Check
-from firstshot.monitor.finding import DIGITS, Event, Finding, Status, explained, hertz
-from firstshot.monitor.scan import ScanSummary
+from firstshot.monitor.finding import ALARM, DIGITS, WARNING, Event, Finding, Status, explained, hertz
+from firstshot.monitor.summary import Summary
 
 Fields = dict[str, object]
 
@@ -24,7 +24,11 @@ def event_json(event: Event, normal_names: Sequence[str]) -> str:
     end_at = event.end_at
     fields = {
         "kind": event.kind,
+        "level": event.level,
         "number": event.number,
+        "time": event.time and event.time.isoformat(timespec="seconds"),
+        "elapsed": event.start_at.elapsed,
+        "duration": event.duration,
         "file": str(event.file),
         "start": event.start,
         "raised": event.raised,
@@ -34,6 +38,7 @@ def event_json(event: Event, normal_names: Sequence[str]) -> str:
         "end_file": str(end_at.file) if end_at else None,
         "end_in_file": end_at.seconds if end_at else None,
         "cleared": event.is_cleared,
+        "escalated": event.is_escalated,
         "severity": event.severity,
         "channel": event.channel,
         "windows": event.windows,
@@ -49,17 +54,19 @@ def verdict_json(finding: Finding, normal_names: Sequence[str]) -> str:
     return json.dumps({"kind": "window"} | _window(finding, normal_names))
 
 
-def summary_json(summary: ScanSummary) -> str:
+def summary_json(summary: Summary) -> str:
     fields = {
         "kind": "summary",
+        "state": summary.verdict.state,
         "system": summary.system,
         "seconds": round(summary.seconds, DIGITS),
         "windows": summary.windows,
         "flagged": summary.flagged,
         "threshold": summary.threshold,
         "statuses": {status: summary.statuses[status] for status in Status},
-        "alarms": summary.alarms.total(),
-        "pending": summary.pending,
+        "alarms": summary.counts(ALARM).total(),
+        "warnings": summary.counts(WARNING).total(),
+        "pending": summary.history.alarms.pending,
         "notices": summary.scan.notices,
         "unreadable": summary.scan.unreadable,
     }

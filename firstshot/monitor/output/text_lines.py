@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+from scipy.special import betaincinv
+
 from firstshot.common.audio.audio_files import STREAM, name_of
 from firstshot.monitor.checking import Check
-from firstshot.monitor.finding import FAULT, Event, Finding, Moment, Status, explained
-from firstshot.monitor.healthy_sound import ENOUGH_WINDOWS, flag_rate_at
+from firstshot.monitor.finding import ALARM, FAULT, WARNING, Event, Finding, Moment, Status, explained
 from firstshot.monitor.judge import Judge
-from firstshot.monitor.rule import FEWEST_WINDOWS
-from firstshot.monitor.scan import ScanSummary
-from firstshot.monitor.watching import healthy_sound_of
+from firstshot.monitor.rule import Rule
+from firstshot.monitor.summary import Summary
 
+ENOUGH_WINDOWS = 60  # that set a threshold. Fewer may well have missed a way of running.
 HEADING = f"{'Score':>7}  {'Status':12}  {'Time':15}  File, and what stands out"
 TITLES = {FAULT: "Fault", "level_change": "Level change", "no_signal": "No signal", "clipped": "Clipped"}
 
@@ -31,13 +33,17 @@ def counted(count: int, noun: str) -> str:
 
 def threshold_lines(judge: Judge) -> Iterator[str]:
     """What `fit` says of its threshold."""
-    threshold, rate, healthy = judge.calibration.threshold, judge.false_alarm_rate, healthy_sound_of(judge)
-    yield f"Scores above {threshold:.3g} will be flagged, as about {100 * rate:g}% of normal windows are."
-    if (known := healthy.known_windows) < ENOUGH_WINDOWS:
-        low, high = (flag_rate_at(confidence, rate, known) for confidence in (0.05, 0.95))
+    threshold, rate = judge.calibration.threshold, judge.false_alarm_rate
+    yield (
+        f"Scores above {threshold:.3g} will be flagged, as {100 * rate:g}% of the training windows would be. "
+        f"Alarms build on scores above {judge.far:.3g}."
+    )
+    if (known := max(round(np.isfinite(judge.healthy_scores).sum() / Rule.of(judge).as_one), 1)) < ENOUGH_WINDOWS:
+        above = min(max(rate * (known + 1), 1), known)  # a threshold beyond all scores is only known to be beyond them
+        low, high = betaincinv(above, known + 1 - above, (0.05, 0.95))
         yield (
             f"Only {counted(known, 'independent window')} set that threshold, so the true share may be {low:.0%} to "
-            f"{high:.0%}, and alarms are slower and less sure. Add recordings until there are {ENOUGH_WINDOWS}."
+            f"{high:.0%}, and a way of running may be missing. Add recordings until there are {ENOUGH_WINDOWS}."
         )
 
 
@@ -51,7 +57,8 @@ def verdict(finding: Finding, names_channels: bool) -> str:
 
 
 def title_of(event: Event, names_channels: bool) -> str:
-    return TITLES[event.kind] + (f" on channel {event.channel}" if names_channels else "")
+    title = "Changed sound" if (event.kind, event.level) == (FAULT, WARNING) else TITLES[event.kind]
+    return title + (f" on channel {event.channel}" if names_channels else "")
 
 
 def times_of(event: Event) -> str:
@@ -61,6 +68,8 @@ def times_of(event: Event) -> str:
     if event.end_at is None:
         return times
     end = _after(event.raised_at, event.end_at)
+    if event.is_escalated:
+        return f"{times}, last heard at {end} and then an alarm"
     return f"{times}, ended at {end}" if event.is_cleared else f"{times}, last heard at {end} and not cleared"
 
 
@@ -69,31 +78,36 @@ def details_of(event: Event) -> str:
 
 
 def event_line(event: Event, names_channels: bool) -> str:
-    has_passed = event.is_cleared and event.file == STREAM  # its alarm has been printed before
-    title = f"{'CLEARED' if has_passed else 'ALARM'} {event.number}: {title_of(event, names_channels)}"
+    has_passed = event.is_cleared and event.file == STREAM  # it has been printed before
+    title = f"{'CLEARED' if has_passed else event.level.upper()} {event.number}: {title_of(event, names_channels)}"
     return f"{title}, {event.severity} severity. {times_of(event)}. {details_of(event)}"
 
 
-def summary_lines(summary: ScanSummary) -> Iterator[str]:
-    share, rate = summary.flagged / max(summary.windows, 1), summary.scan.judge.false_alarm_rate
+def advice(event: Event, summary: Summary) -> str:
+    """What to do if it is a false alarm."""
+    return ""
+
+
+def summary_lines(summary: Summary) -> Iterator[str]:
     yield (
-        f"{summary.system} flagged {summary.flagged:,} of {summary.windows:,} windows ({share:.0%}), at scores above "
-        f"{summary.threshold:.3g}. A healthy machine gives about {100 * rate:g}%."
+        f"{summary.system} flagged {summary.flagged:,} of {summary.windows:,} windows "
+        f"({summary.flagged / max(summary.windows, 1):.0%}), at scores above {summary.threshold:.3g}."
     )
     if summary.statuses.keys() - {Status.NORMAL, Status.ANOMALY}:
         yield f"By status: {', '.join(f'{count:,} {status}' for status, count in summary.statuses.most_common())}."
-    heard = f"{clock(summary.seconds)} of audio"
-    if summary.alarms:
-        kinds = ", ".join(f"{count:,} {TITLES[kind].lower()}" for kind, count in summary.alarms.items())
-        yield f"{counted(summary.alarms.total(), 'alarm')} in {heard}: {kinds}."
-    elif summary.windows < FEWEST_WINDOWS:
-        yield f"Too little audio for an alarm: a fault takes at least {FEWEST_WINDOWS} windows to raise one."
+    heard, alarms, warnings = f"{clock(summary.seconds)} of audio", summary.counts(ALARM), summary.counts(WARNING)
+    and_warnings = f" {counted(warnings.total(), WARNING)} that the sound has changed." if warnings else ""
+    if alarms:
+        kinds = ", ".join(f"{count:,} {TITLES[kind].lower()}" for kind, count in alarms.items())
+        yield f"{counted(alarms.total(), ALARM)} in {heard}: {kinds}.{and_warnings}"
+    elif summary.is_undecided:
+        yield f"UNDECIDED: most of the {heard} is far from normal, but it is too little for an alarm.{and_warnings}"
     else:
-        yield f"No alarm in {heard}."
-    for kind, evidence in summary.pending.items():
+        yield f"No alarm in {heard}.{and_warnings}"
+    for kind, evidence in summary.history.alarms.pending.items():
         yield (
-            f"When the audio ended, there was {min(evidence, 0.99):.0%} of the evidence for an alarm: "
-            f"{TITLES[kind].lower()}. Score it again together with what follows."
+            f"When the audio ended, there was {evidence:.0%} of the evidence for an alarm: {TITLES[kind].lower()}. "
+            "Score it again together with what follows."
         )
     if summary.scan.unreadable:
         yield f"{counted(len(summary.scan.unreadable), 'recording')} could not be scored in full."
