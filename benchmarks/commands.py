@@ -1,11 +1,13 @@
 """The other commands as whole processes, and `detect` on long recordings beside merely decoding them."""
 
 import argparse
+import shutil
 import sys
 import tempfile
 import time
 from itertools import cycle, islice
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 import soundfile
@@ -40,14 +42,46 @@ def stream_and_report(folder: Path, path: Path, seconds: int) -> None:
     print(f"  with --report: {cost}, {(folder / 'report.html').stat().st_size / 1e6:.1f} MB", flush=True)
 
 
+def editions(folder: Path, machine: Path, repeats: int = 3) -> None:
+    """The same clips under DCASE's names and in plain folders, in turns and each time with an empty cache."""
+    for number, clip in enumerate(sorted(machine.glob("t*/*.wav"))):
+        part, label = clip.parent.name, "anomaly" if "anomaly" in clip.name else "normal"
+        places = [
+            f"dcase2027t2/dev_data/raw/m/{part}/section_00_source_{part}_{label}_{number:04d}.wav",
+            f"dcase2027t2/eval_data/raw/n/{part}/section_00_{number:04d}.wav",
+            f"plain/m/{part}/{label if part == 'test' else ''}/take {number}.wav",
+        ]
+        for place in places:
+            (folder / place).parent.mkdir(parents=True, exist_ok=True)
+            (folder / place).symlink_to(clip)
+    seconds: dict[str, list[float]] = {"dcase2027t2": [], "plain": []}
+    for data in list(seconds) * repeats:
+        shutil.rmtree(folder / "cache", ignore_errors=True)
+        seconds[data].append(firstshot(folder, "run", "dev", "--data", data, "--systems", "multiview").seconds)
+    named, plain = map(median, seconds.values())
+    print(f"run dev: {named:.2f} s under DCASE's names, {plain:.2f} s in plain folders: {plain / named:.2f}x")
+    (folder / "2027.yaml").write_text("year: 2027\neval_machines: [n]\n")
+    for command in (
+        ["score", "results/plain/dev"],
+        ["run", "eval", "--data", "dcase2027t2", "--edition", "2027.yaml", "--systems", "multiview"],
+        ["package", "results/2027/eval/multiview"],
+    ):
+        print(f"{' '.join(command)}: {firstshot(folder, *command)}", flush=True)
+    print(f"validate: {firstshot(folder, 'validate', next(folder.glob('results/2027/eval/submission/*.zip')))}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("machine", type=Path, help="a machine's folder, with train/ and test/")
     parser.add_argument("--minutes", type=int, default=60)
+    parser.add_argument("--editions", action="store_true", help="only a new year and an own benchmark")
     args = parser.parse_args()
     train, clips = args.machine.absolute() / "train", sorted(args.machine.absolute().glob("test/*.wav"))
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
+        editions(folder, args.machine.absolute())
+        if args.editions:
+            return
         print(f"python -c pass: {measure([sys.executable, '-c', 'pass'], folder)}")
         for command in (
             ["--help"],

@@ -131,8 +131,8 @@ class Ranking:
     @property
     def published(self) -> dict[str, Published]:
         """Others' figures, which only the official set may stand beside."""
-        split = self._first.folder.split
-        return published_for(self._first.edition.year, split) if split and not self.marks else {}
+        year, split = self._first.edition.year, self._first.folder.split
+        return published_for(year, split) if year and split and not self.marks else {}
 
     def folded(self) -> tuple[Self, Self | None]:
         """The systems that compete, and those that were not pretrained, if there are any besides."""

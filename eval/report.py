@@ -104,11 +104,13 @@ def _audio_in(data: Path, folders: Sequence[ScoreFolder]) -> ClipAudio:
 
     files: dict[tuple[str, str], Path] = {}
     errors = []
-    sets = {(split, each.edition.year) for each in folders for split in SPLITS if each.split in (split, None)}
-    for split, year in sorted(sets):
+    sets = {
+        (split, each.edition.name): each.edition for each in folders for split in SPLITS if each.split in (split, None)
+    }
+    for (split, _), edition in sets.items():
         try:
-            for machine, folder in find_machines(data, split, year, ()).items():
-                files |= {(machine, f"{path.stem}.wav"): path for path in test_files(folder)}
+            for machine, folder in find_machines(data, split, edition, ()).items():
+                files |= {(machine, name): path for name, path in test_files(folder, edition).items()}
         except InputError as error:  # it may still hold the other split
             errors.append(error)
     if not any((unit.machine, clip.name) in files for each in folders for unit in each.units for clip in unit.scores):

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields
+from functools import cached_property
 from numbers import Integral
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -12,7 +13,8 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, SkipValidation, TypeAdapter, ValidationError
 
 from firstshot.common.backends.calibration import DEFAULT_FALSE_ALARM_RATE, require_rate
-from firstshot.common.dcase.editions import SPLITS, Split, edition_of
+from firstshot.common.dcase.edition_file import wanted_edition
+from firstshot.common.dcase.editions import SPLITS, Split, Wanted
 from firstshot.common.errors import UsageError, require_known
 from firstshot.common.storage.yaml_files import describe
 from firstshot.common.system import DEVICES
@@ -69,6 +71,7 @@ class Options:
     slurm: Mapping[str, str] | None = None  # options of sbatch, without their dashes; None runs the jobs here
     sweep: Changes = ()  # {"multiview.neighbours": [2, 3, 5]}
     against: str | None = None  # the system that the others are compared with
+    edition: Place = None  # the file that describes it
 
     def __new__(cls, *values: Any, **keywords: Any) -> Self:
         require_known("option", keywords, [each.name for each in fields(cls)])
@@ -89,5 +92,8 @@ class Options:
                 raise UsageError("--sbatch takes an option's long name and its value, such as partition=gpu.")
             if key in _OWN_SBATCH_OPTIONS:
                 raise UsageError(f"Leave out --sbatch {key}: firstshot sets it. --cores gives each job's CPU cores.")
-        if self.year is not None:
-            edition_of(self.year)
+        _ = self.wanted  # a faulty year or edition file is named now
+
+    @cached_property
+    def wanted(self) -> Wanted:
+        return wanted_edition(self.year, self.edition)

@@ -143,7 +143,10 @@ def _package(plan: Plan, state: Run) -> None:
     if any(is_labelled(unit.test_clips) for unit in plan.dataset.units):
         logger.info("No zip, since a submission lists clips by their anonymous names, and these carry labels.")
         return
+    if not plan.dataset.edition.official:
+        logger.info("No zip, since the data is of no known year.")
+        return
     from firstshot.runner.entries import draft_entries  # a development run is spared its libraries
 
     finished = [system for system in plan.systems if system not in state.failures | state.left_out]
-    state.packages = draft_entries(plan.out, plan.systems, finished)
+    state.packages = draft_entries(plan.out, plan.systems, finished, plan.dataset.edition)

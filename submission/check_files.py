@@ -10,12 +10,13 @@ from pathlib import Path
 from pypdf import PdfReader
 
 from firstshot.common.dcase.clip_csv import MAX_CSV_BYTES, ROW_FORM, finite_number
-from firstshot.common.dcase.clip_names import parse_path
+from firstshot.common.dcase.clip_names import Patterns, parse_path
+from firstshot.common.dcase.editions import Edition
 from firstshot.common.dcase.score_files import DECISIONS
 from firstshot.common.errors import InputError
 from firstshot.common.storage.files import read_text
 from firstshot.submission.review import Review, some
-from firstshot.submission.rules import MAX_REPORT_PAGES, YEARS_OF_PAGE_LIMIT
+from firstshot.submission.rules import USUAL_REPORT_PAGES
 
 REPACKAGE = "`firstshot package` does this."
 MAX_REPORT_BYTES = 100 * 2**20
@@ -28,7 +29,7 @@ _SEPARATOR = "another separator than the comma", f"Separate with commas, and wri
 _LABELLED = "a labelled clip name", "Score the evaluation clips, under their anonymous names."
 
 
-def check_csv(path: Path, kind: str, found: Review) -> dict[str, float | None]:
+def check_csv(path: Path, kind: str, names: Patterns, found: Review) -> dict[str, float | None]:
     """Returns the values by clip name, or none if the faults leave the clips open."""
     text = read_text(path, MAX_CSV_BYTES)
     content = path.read_bytes()
@@ -43,7 +44,7 @@ def check_csv(path: Path, kind: str, found: Review) -> dict[str, float | None]:
     reader = csv.reader(io.StringIO(text))
     try:
         for row in reader:
-            if fault := _add_row(row, kind, values):
+            if fault := _add_row(row, kind, names, values):
                 lines.setdefault(fault, []).append(reader.line_num)
     except csv.Error as error:
         raise InputError(f"{path}, line {reader.line_num}: {error}. Save it as a plain CSV file.") from None
@@ -57,13 +58,13 @@ def check_csv(path: Path, kind: str, found: Review) -> dict[str, float | None]:
     return {} if _SEPARATOR in lines or _LABELLED in lines else values
 
 
-def _add_row(row: list[str], kind: str, values: dict[str, float | None]) -> RowFault | None:
+def _add_row(row: list[str], kind: str, names: Patterns, values: dict[str, float | None]) -> RowFault | None:
     """Add the row's clip to `values`, and return the row's first fault."""
     if not "".join(row).strip():
         return "a blank row, which stops the evaluator", f"Remove the blank lines. {REPACKAGE}"
     if any(f".wav{mark}" in row[0].strip().replace('"', "") for mark in ";\t| "):
         return _SEPARATOR
-    clip = next(filter(None, (parse_path(cell.strip()) for cell in row)), None)
+    clip = next(filter(None, (parse_path(cell.strip(), names) for cell in row)), None)
     if clip is None and (values or ".wav" in "".join(row).lower()):
         return "no clip name", "Name each clip as its audio file is named."
     if clip is None:
@@ -76,7 +77,10 @@ def _add_row(row: list[str], kind: str, values: dict[str, float | None]) -> RowF
     if len(row) != 2:
         return "not exactly two cells", f"Write each row as {ROW_FORM}."
     if row[0] != clip.name:
-        return "more or less than the clip's file name", f"Keep the name with `.wav`, and no path or space. {REPACKAGE}"
+        return (
+            "more or less than the clip's file name",
+            f"Keep the name with its suffix, and no path or space. {REPACKAGE}",
+        )
     if kind == DECISIONS and value not in (0, 1):
         return "a decision other than 0 or 1", "Write 1 for an anomaly and 0 otherwise; the evaluator cuts 0.9 to 0."
     if value is None:
@@ -93,14 +97,13 @@ def read_pdf(path: Path) -> bytes:
     return pdf
 
 
-def check_report(path: Path, found: Review) -> None:
+def check_report(path: Path, edition: Edition, found: Review) -> None:
     pages, is_unfinished = inspect_pdf(read_pdf(path))
     if not pages:
         found.fault(path, "the PDF is cut off, damaged or locked", "Export it again, without a password.")
-    elif pages > MAX_REPORT_PAGES:
-        tell = found.fault if found.year in YEARS_OF_PAGE_LIMIT else found.warn
-        years = " and ".join(map(str, YEARS_OF_PAGE_LIMIT))
-        tell(path, f"{pages} pages", f"Shorten it to {MAX_REPORT_PAGES} pages, the limit in the rules of {years}.")
+    elif pages > (limit := edition.max_pages or USUAL_REPORT_PAGES):
+        tell, year = (found.fault, edition.year) if edition.max_pages else (found.warn, "other years")
+        tell(path, f"{pages} pages", f"Shorten it to {limit} pages, the limit in the rules of {year}.")
     if not found.draft_reasons and is_unfinished:
         found.fault(path, "it is firstshot's draft, unfinished", "Write what its boxes ask for, and remove them.")
 
@@ -114,6 +117,6 @@ def inspect_pdf(pdf: bytes) -> tuple[int, bool]:
         reader = PdfReader(io.BytesIO(pdf))
         pages = len(reader.pages)
         if reader.metadata and "Typst" in (reader.metadata.creator or ""):  # reading text is slow
-            text = "".join(page.extract_text() for page in reader.pages[:MAX_REPORT_PAGES])
+            text = "".join(page.extract_text() for page in reader.pages[:USUAL_REPORT_PAGES])
     logger.setLevel(level)
     return pages, any("".join(mark.split()) in "".join(text.split()) for mark in _DRAFT_MARKS)

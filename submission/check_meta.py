@@ -11,7 +11,7 @@ from firstshot.common.errors import InputError
 from firstshot.common.storage.files import read_text
 from firstshot.common.storage.yaml_files import dotted_key, read_mapping
 from firstshot.submission.review import Review, some
-from firstshot.submission.rules import DESCRIPTION_FIELDS, FIRST_YEAR_OF_MACS, MAX_ABBREVIATION
+from firstshot.submission.rules import DESCRIPTION_FIELDS, MAX_ABBREVIATION
 from firstshot.submission.team import EMAIL, EXAMPLE_DETAILS, EXAMPLE_IDENTITY, examples_among
 
 _Text = Annotated[str, StringConstraints(pattern=r"\S")]
@@ -74,7 +74,7 @@ class _Meta(_MetaPart):
     results: _MetaResults | None = None
 
 
-def check_meta(path: Path, label: str, found: Review) -> None:
+def check_meta(path: Path, label: str, asks_macs: bool, found: Review) -> None:
     content = _load(path)
     try:
         _Meta.model_validate(content)
@@ -87,7 +87,7 @@ def check_meta(path: Path, label: str, found: Review) -> None:
 
     # From the raw content, so that these are listed beside the faults above.
     _check_team(path, content, label, found)
-    _check_description(path, content, found)
+    _check_description(path, content, asks_macs, found)
 
 
 def _check_team(path: Path, content: Any, label: str, found: Review) -> None:
@@ -111,7 +111,7 @@ def _check_team(path: Path, content: Any, label: str, found: Review) -> None:
         found.warn(path, f"it has the example team's {', '.join(examples)}", fix)
 
 
-def _check_description(path: Path, content: Any, found: Review) -> None:
+def _check_description(path: Path, content: Any, asks_macs: bool, found: Review) -> None:
     description = _at(content, "system", "description")
     if isinstance(description, dict) and (absent := [key for key in DESCRIPTION_FIELDS if key not in description]):
         found.warn(path, f"system.description lacks {some(absent)}", "Compare it with the year's meta.yaml template.")
@@ -121,7 +121,7 @@ def _check_description(path: Path, content: Any, found: Review) -> None:
         fix = "State it in meta.yaml, or as `{}` under `systems` in the team file."
         if "total_parameters" in complexity and complexity["total_parameters"] is None:
             found.warn(path, "total_parameters is not given", fix.format("parameters"))
-        if (found.year or 0) >= FIRST_YEAR_OF_MACS and complexity.get("MACS") is None:
+        if asks_macs and complexity.get("MACS") is None:
             found.warn(path, "MACS, the number of multiply-accumulate operations, is not given", fix.format("macs"))
 
     development = _at(content, "results", "development_dataset")

@@ -15,7 +15,7 @@ from firstshot.common.dcase.score_files import ScoreFolder, read_folder
 from firstshot.common.errors import InputError
 from firstshot.eval.scoring import RANKED, Result, evaluate
 from firstshot.submission.review import some
-from firstshot.submission.rules import DESCRIPTION_FIELDS, FIRST_YEAR_OF_MACS, MAX_ABBREVIATION
+from firstshot.submission.rules import DESCRIPTION_FIELDS, MAX_ABBREVIATION
 from firstshot.submission.team import ExternalData, SystemNotes, Team
 
 _MODEL_ADDRESSES = {"Cnn14_mAP=0.431.pth": "https://zenodo.org/records/3987831"}
@@ -52,7 +52,7 @@ class EnteredSystem:
             abbreviation=notes.abbreviation or _abbreviation(folder.name) or f"system{number}",
             description=description,
             parameters=record.parameters if record and notes.parameters is None else notes.parameters,
-            macs=notes.macs,
+            macs=record.macs if record and notes.macs is None else notes.macs,
             external=[*models, *notes.external_datasets],
             development=development,
             no_development=no_development,
@@ -62,7 +62,7 @@ class EnteredSystem:
 def meta_yaml(system: EnteredSystem, team: Team) -> str:
     """The fields follow real 2022 and 2025 entries; what is unknown is null."""
     complexity: dict[str, Any] = {"total_parameters": system.parameters}
-    if system.folder.edition.year >= FIRST_YEAR_OF_MACS or system.macs is not None:
+    if system.folder.edition.asks_macs or system.macs is not None:
         complexity["MACS"] = system.macs
     content = {
         "submission": {
@@ -113,7 +113,7 @@ def _development(folder: ScoreFolder, given: Path | None) -> tuple[Result | None
         found, wanted = (each.recipe | {"seed": each.seed} for each in (record, folder.record))
         if differences := list(_differences(found, wanted)):
             return None, f"its run in {run} has {some(differences)}"
-    scores = read_folder(given or run / folder.name, folder.edition.year)
+    scores = read_folder(given, folder.edition) if given else read_folder(run / folder.name)
     if all(is_labelled(unit.scores) for unit in scores.units):
         return evaluate(scores), ""
     if given:
@@ -175,8 +175,7 @@ def _description(folder: ScoreFolder) -> dict[str, Any]:
         description["ensemble_method_subsystem_count"] = len(record.members)
     if record.models:
         description["external_data_usage"] = "pre-trained model"
-    development_only = set(folder.edition.dev_machines) - set(folder.edition.eval_machines)
-    if development_only.intersection(record.training_data):
+    if set(record.training_data) - {*folder.edition.eval_machines, *(unit.machine for unit in folder.units)}:
         description[_DEVELOPMENT_USAGE] = "training"
     return description | record.description
 

@@ -8,7 +8,8 @@ from io import BytesIO
 from itertools import combinations
 from pathlib import Path
 
-from firstshot.common.dcase.editions import Task
+from firstshot.common.dcase.edition_file import zip_comment
+from firstshot.common.dcase.editions import NEWEST, Edition, Wanted
 from firstshot.common.dcase.score_files import DECISIONS, ScoreFolder, official_files, read_folder
 from firstshot.common.errors import InputError, UsageError
 from firstshot.common.storage.files import require_replaceable, require_writable, write_bytes
@@ -33,7 +34,7 @@ class Package:
     draft_reasons: Sequence[str]  # empty if the zip is ready to submit
     warnings: Sequence[str] = ()  # the validator's, each with its fix
     report_source: str | None = None  # in Typst, if the report was drafted
-    notes: Sequence[str] = ()  # on the development results
+    notes: Sequence[str] = ()
 
     def __str__(self) -> str:
         lines = [f"It is a draft: {'; '.join(self.draft_reasons)}."] if self.draft_reasons else []
@@ -47,14 +48,15 @@ def package(
     out: Path,
     team: Team | None = None,
     report: Path | None = None,
-    year: int | None = None,
+    wanted: Wanted = None,
     entry: str = "",
 ) -> Package:
     """Write the zip into the folder `out`, with `entry` at the end of its name. The same inputs give the same bytes."""
-    if not 1 <= len(paths) <= rules.MAX_SYSTEMS:
-        raise UsageError(f"A submission holds 1 to {rules.MAX_SYSTEMS} systems, and {len(paths)} were given.")
     require_writable(out, "--out")
-    folders = [read_folder(path, year) for path in paths]
+    folders = [read_folder(path, wanted) for path in paths]
+    edition = folders[0].edition if folders else NEWEST
+    if not 1 <= len(paths) <= edition.max_systems:
+        raise UsageError(f"A submission holds 1 to {edition.max_systems} systems, and {len(paths)} were given.")
     _check(folders)
     reasons = _draft_reasons(folders, team)
     team = team or PLACEHOLDER
@@ -70,18 +72,23 @@ def package(
         pdf = read_pdf(report)
         if inspect_pdf(pdf)[1]:
             reasons.append("the technical report is the drafted one, with its boxes still to be written")
-    content = _zipped(_members(systems, team, reasons) | {team.label + rules.REPORT_ENDING: pdf})
+    content = _zipped(_members(systems, team, reasons) | {team.label + rules.REPORT_ENDING: pdf}, edition)
 
     marks = ["DRAFT" if reasons else "", "generated" if any(folder.generated for folder in folders) else ""]
     name = "_".join(part for part in [*marks, team.label, entry] if part)
-    found = Review(out / f"{name}.zip", folders[0].edition.year)
-    check_entry(open_zip(found.path, content), found)
+    found = Review(out / f"{name}.zip", edition.year)
+    check_entry(open_zip(found.path, content), found, edition)
     if found.faults:
         faults = "\n".join(found.paragraphs(found.faults, "Fault"))
         raise InputError(f"The zip would not be valid, and was not written.\n{faults.strip()}")
     require_replaceable(found.path, rb"" if _is_own(found.path) else rb"(?!)", "--out")  # matching all, or nothing
     write_bytes(found.path, content)
-    return Package(found.path, reasons, found.brief_warnings(), source, development_notes(systems))
+    notes = development_notes(systems)
+    if edition.is_new and not reasons:
+        notes.append(
+            f"The kit does not know {edition.title}. Check the zip's machines and clips against its task page."
+        )
+    return Package(found.path, reasons, found.brief_warnings(), source, notes)
 
 
 def _check(folders: Sequence[ScoreFolder]) -> None:
@@ -92,9 +99,13 @@ def _check(folders: Sequence[ScoreFolder]) -> None:
                     f"{unit.origin} lists clips by their labelled names, as a development run does. "
                     "Package the scores of an `eval` run."
                 )
-            if unit.decisions is None and folder.edition.task is not Task.IDS:
+            if unit.decisions is None and folder.edition.decisions:
                 raise InputError(f"{unit.origin} has no {DECISIONS} file beside it, which a submission needs. Add it.")
+        if not folder.edition.official:
+            raise InputError(f"{folder.path} is for machines of no known year. Give --year or --edition.")
     for one, other in combinations(folders, 2):
+        if one.edition.year != other.edition.year:
+            raise InputError(f"{other.path} and {one.path} are for different years. Run both on the same data.")
         if one.clips != other.clips or one.has_other_data(other):
             raise InputError(f"{other.path} and {one.path} are for different clips. Run both on the same data.")
 
@@ -154,14 +165,15 @@ def _members(systems: Sequence[EnteredSystem], team: Team, reasons: list[str]) -
         clips: dict[str, dict[str, list[str]]] = {}
         for (machine, section), names in first.clips.items():
             clips.setdefault(machine, {})[section] = sorted(names)
-        draft = rules.Draft(year=first.edition.year, reasons=reasons, clips=clips)
+        draft = rules.Draft(year=int(first.edition.name), reasons=reasons, clips=clips)
         texts[rules.DRAFT_NAME] = draft.model_dump_json(indent=1)
     return {name: text.encode() for name, text in texts.items()}
 
 
-def _zipped(members: Mapping[str, bytes]) -> bytes:
+def _zipped(members: Mapping[str, bytes], edition: Edition) -> bytes:
     content = BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
+        archive.comment = zip_comment(edition)
         for name in sorted(members):
             member = zipfile.ZipInfo(f"{rules.TASK_FOLDER}/{name}", _DATE)
             member.create_system, member.external_attr = _UNIX, _PLAIN_FILE

@@ -6,28 +6,25 @@ from typing import Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
-from firstshot.common.dcase.editions import CLIPS_PER_SECTION, EDITIONS, Edition, Task
+from firstshot.common.dcase.clip_names import DCASE_NAMES
+from firstshot.common.dcase.editions import YEARS, Edition
 from firstshot.common.errors import InputError
 from firstshot.common.storage.files import read_text
 
 UnitKey = tuple[str, str]  # machine and section
 
-MAX_SYSTEMS = 4
 MAX_ABBREVIATION = 10
 TASK_FOLDER = "task2"
 # The organisers split labels on `_` and file names on `.`, so a part has neither.
 LABEL_PART = r"[A-Za-z0-9][A-Za-z0-9-]{0,63}"
-LABEL = re.compile(rf"(?P<team>{LABEL_PART}_{LABEL_PART}_{TASK_FOLDER})_(?P<number>[1-{MAX_SYSTEMS}])")
-LABEL_FORM = f"<Last>_<Institute>_{TASK_FOLDER}_<1 to {MAX_SYSTEMS}>"
+LABEL = re.compile(rf"(?P<team>{LABEL_PART}_{LABEL_PART}_{TASK_FOLDER})_(?P<number>[1-9])")
+LABEL_FORM = f"<Last>_<Institute>_{TASK_FOLDER}_<number>"
 META_ENDING, REPORT_ENDING = ".meta.yaml", ".technical_report.pdf"
 DRAFT_NAME = "DRAFT.json"
 
 # Unconfirmed: these follow real entries or some years' rules. docs/submission.md lists them for users to check.
 MAX_WRAPPING_FOLDERS = 1  # above the task folder; we write none
-REPORT_NUMBERS = ("", *(f"_{number}" for number in range(1, MAX_SYSTEMS + 1)))  # after the label; we write the first
-MAX_REPORT_PAGES, YEARS_OF_PAGE_LIMIT = 5, (2020, 2023)
-YEARS_COUNTING_FROM_ZERO = (2023,)  # other years' clips may also be numbered from 1
-FIRST_YEAR_OF_MACS = 2025  # multiply-accumulate operations, beside the parameter count
+USUAL_REPORT_PAGES = 5  # where an edition's own limit is not known
 DESCRIPTION_FIELDS = (  # of a 2022 and a 2025 entry
     "input_sampling_rate",
     "data_augmentation",
@@ -50,7 +47,7 @@ class Draft(BaseModel):
     """It marks a zip as a draft, says why, and lists the clips that the zip is checked against."""
 
     firstshot_draft_format: Literal[1] = 1
-    year: int = Field(ge=min(EDITIONS), le=max(EDITIONS))
+    year: int = Field(ge=YEARS[0], le=YEARS[-1])
     reasons: list[str] = Field(min_length=1)
     clips: dict[str, dict[str, list[str]]] = Field(min_length=1, max_length=1000)  # by machine and section
 
@@ -67,10 +64,9 @@ def official_units(edition: Edition) -> list[UnitKey]:
 
 
 def official_clips(edition: Edition, section: str, given: set[str]) -> set[str] | None:
-    """A section's clip names, in the numbering that `given` uses. None before 2022, when the counts varied."""
-    if edition.task is not Task.HIDDEN_DOMAIN:
-        return None
-    names = [f"section_{section}_{index:04d}.wav" for index in range(CLIPS_PER_SECTION + 1)]
-    seems_from_one = names[0] not in given and names[-1] in given
-    from_one = seems_from_one and edition.year not in YEARS_COUNTING_FROM_ZERO
-    return set(names[1:] if from_one else names[:-1])
+    """A section's clip names, in the numbering that `given` uses. None if the edition does not tell them."""
+    numberings = [
+        {f"section_{section}_{first + index:04d}.wav" for index in range(edition.test_clips or 0)}
+        for first in edition.first_numbers
+    ]
+    return max(numberings, key=lambda names: len(names & given), default=None) if edition.names == DCASE_NAMES else None

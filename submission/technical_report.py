@@ -83,7 +83,7 @@ def report_source(systems: Sequence[EnteredSystem], team: Team, reasons: Sequenc
         reasons=reasons,
         uses=lambda pattern: any(re.fullmatch(pattern, name) for name in names),
         cited=_cited,
-        task_citation=_TypstCode(f"@dcase{edition.year}"),
+        task_citation=_TypstCode(f"@dcase{edition.year}" if f"{{dcase{edition.year}," in references else ""),
         label_of=lambda table, number: _TypstCode(f"<{table}-{number}>"),
         references=_TypstCode(references.replace("VERSION", __version__).strip()),
         to_write=TO_WRITE,
@@ -124,7 +124,7 @@ def _baselines_beside(results: Sequence[Result]) -> list[Result]:
         for path in (result.folder.path.resolve().with_name(name) for name in BASELINES):
             if path.is_dir() and path not in known:
                 with suppress(InputError):  # a baseline that cannot be read is no fault of the entry
-                    baseline = evaluate(read_folder(path, result.edition.year))
+                    baseline = evaluate(read_folder(path, result.edition))
                     if baseline.has_clips_of(result):
                         found.append(baseline)
                         known.add(path)

@@ -9,7 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from firstshot.common.dcase.clip_names import NAME_EXAMPLES, ClipName, parse_path
+from firstshot.common.dcase.clip_names import DCASE_NAMES, ClipName, Patterns, examples_of, parse_path
 from firstshot.common.errors import InputError, listed
 from firstshot.common.storage.files import read_text
 
@@ -17,6 +17,7 @@ MAX_CSV_BYTES = 16 * 2**20  # the largest of the challenge's files, a year's cli
 ROW_FORM = "a clip name and one number, such as `section_00_0001.wav,0.25`"
 
 _CLIP_LINE = re.compile(r"^(.*?)((?:section|id)_\d+_(?:.*\S)?)", re.MULTILINE)
+_FILE_LINE = re.compile(r"^(.*)(\.[A-Za-z]\w{1,3}\b.*)", re.MULTILINE)  # under other patterns, the suffix marks a name
 _NUMBER = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _TRUTH_WORDS = {"true": "1", "false": "0"}
@@ -42,14 +43,16 @@ class Row(NamedTuple):
     columns: Sequence[str]
     cells: Sequence[str]  # the columns that are filled
     delimiter: str
+    names: Patterns
 
     def clip(self, may_be_heading: bool) -> tuple[ClipName | None, Sequence[str]]:
         """The row's clip, and the cells after it. Cells before it are an index. A heading has no clip."""
         for column, cell in enumerate(self.cells):
-            if clip := _parse_cell(cell):
+            if clip := _parse_cell(cell, self.names):
                 return clip, self.cells[column + 1 :]
-        if not may_be_heading or ".wav" in "".join(self.cells).lower():
-            raise InputError(f"{self.place}: '{self.cells[0][:80]}' is no clip name. Names are like {NAME_EXAMPLES}.")
+        if not may_be_heading or re.search(r"\.(?:wav|flac|mp3|ogg|m4a)", "".join(self.cells).lower()):
+            examples = examples_of(self.names)
+            raise InputError(f"{self.place}: '{self.cells[0][:80]}' is no clip name. Names are like {examples}.")
         return None, ()
 
 
@@ -61,18 +64,19 @@ def format_values(values: Mapping[ClipName, float]) -> str:
     return text.getvalue()
 
 
-def read_numbers(*paths: Path) -> Rows[float]:
-    return _read_values(paths, _number)
+def read_numbers(*paths: Path, names: Patterns = DCASE_NAMES) -> Rows[float]:
+    return _read_values(paths, _number, names)
 
 
-def read_flags(*paths: Path) -> Rows[bool]:
-    return _read_values(paths, _flag)
+def read_flags(*paths: Path, names: Patterns = DCASE_NAMES) -> Rows[bool]:
+    return _read_values(paths, _flag, names)
 
 
-def read_rows(path: Path) -> Iterator[Row]:
+def read_rows(path: Path, names: Patterns = DCASE_NAMES) -> Iterator[Row]:
     """The rows that hold anything. The delimiter is the one beside the first clip name."""
     text = read_text(path, MAX_CSV_BYTES)
-    before, after = first.groups() if (first := _CLIP_LINE.search(text)) else ("", "")
+    first = (_CLIP_LINE if names == DCASE_NAMES else _FILE_LINE).search(text)
+    before, after = first.groups() if first else ("", "")
     delimiter = next((mark for mark in after + before[::-1] if mark in "\t;,|"), " " if " " in after else ",")
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     shown = str(path)
@@ -80,7 +84,7 @@ def read_rows(path: Path) -> Iterator[Row]:
         for row in reader:
             columns = [cell.strip() for cell in row]
             if cells := [cell for cell in columns if cell]:
-                yield Row(f"{shown}, line {reader.line_num}", columns, cells, delimiter)
+                yield Row(f"{shown}, line {reader.line_num}", columns, cells, delimiter, names)
     except csv.Error as error:
         raise InputError(f"{path}, line {reader.line_num}: {error}. Save it as a plain CSV file.") from None
 
@@ -114,12 +118,12 @@ def require_same_clips(
         raise InputError(f"{path} must list the same clips as {other}:{listed(faults)}")
 
 
-def _read_values(paths: Sequence[Path], convert: Callable[[str, str], Value]) -> Rows[Value]:
+def _read_values(paths: Sequence[Path], convert: Callable[[str, str], Value], names: Patterns) -> Rows[Value]:
     """One value for each clip. Lines above a file's first clip are headings."""
     values: Rows[Value] = Rows()
     for path in paths:
         cells: list[tuple[ClipName, str, str]] = []  # each clip with its value's text, and the place
-        for row in read_rows(path):
+        for row in read_rows(path, names):
             clip, rest = row.clip(may_be_heading=not cells)
             if clip and len(rest) != 1:
                 raise InputError(f"{row.place}: {len(rest)} values follow the name. Write each row as {ROW_FORM}.")

@@ -5,8 +5,8 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from firstshot.common.dcase.download import download_splits, unpack, zips_in
-from firstshot.common.dcase.editions import DEFAULT_YEAR, Split, edition_of, year_in
+from firstshot.common.dcase.download import archives_of, download_splits, unpack, zips_in
+from firstshot.common.dcase.editions import DEFAULT_YEAR, Edition, Split, Wanted, edition_of, year_in
 from firstshot.common.dcase.layout import DEFAULT_DATA, machine_folders, raw_folder, test_files, train_files
 from firstshot.common.errors import InputError, UnreachableError, require_known
 from firstshot.common.storage.cache import cache_folder, digest
@@ -15,12 +15,15 @@ from firstshot.common.storage.files import locked, write_text
 logger = logging.getLogger(__name__)
 
 
-def find_machines(data: Path | None, split: Split, year: int | None, machines: Sequence[str]) -> dict[str, Path]:
+def find_machines(data: Path | None, split: Split, wanted: Wanted, machines: Sequence[str]) -> dict[str, Path]:
     if data is None:
-        return _official(split, year or DEFAULT_YEAR, machines)
+        edition = edition_of(wanted or DEFAULT_YEAR)
+        data = DEFAULT_DATA / edition.folder
+        if archives_of(edition, split, "") or not data.exists():
+            return _official(split, edition, machines)
     if not data.exists():
         raise InputError(f"{data} does not exist. Check the path given to --data.")
-    folders, zips = machine_folders(data, split, year), zips_in(data, split)
+    folders, zips = machine_folders(data, split, wanted), zips_in(data, split)
     available = sorted(folders.keys() | zips.keys())
     other: Split = "eval" if split == "dev" else "dev"
     is_inside_other = any(f"{other}_data" in folder.absolute().parts[-3:-1] for folder in folders.values())
@@ -36,29 +39,36 @@ def find_machines(data: Path | None, split: Split, year: int | None, machines: S
     return {name: folders.get(name) or _unpacked(name, zips[name]) for name in machines or available}
 
 
-def training_folders(data: Path | None, splits: Sequence[Split], year: int) -> list[tuple[str, Path]]:
+def machines_in(data: Path, split: Split, wanted: Wanted) -> set[str]:
+    return machine_folders(data, split, wanted).keys() | (zips_in(data, split).keys() if data.exists() else set())
+
+
+def training_folders(data: Path | None, splits: Sequence[Split], wanted: Edition | int) -> list[tuple[str, Path]]:
     """Every machine that there is in the training sets of `splits`, in that order."""
     if data is None:
-        data = DEFAULT_DATA / edition_of(year).folder
+        edition = edition_of(wanted)
+        data = DEFAULT_DATA / edition.folder
         try:
-            download_splits(year, splits, training_only=True)
+            if edition.downloads:
+                download_splits(edition, splits, training_only=True)
         except UnreachableError:
             logger.warning("Shared networks train on what is in %s: the server cannot be reached (offline).", data)
     found = []
     for each in splits:
-        folders, zips = machine_folders(data, each, year), zips_in(data, each)
+        folders, zips = machine_folders(data, each, wanted), zips_in(data, each)
         found += [(name, folders.get(name) or _unpacked(name, zips[name])) for name in folders.keys() | zips.keys()]
     return found
 
 
-def _official(split: Split, year: int, machines: Sequence[str]) -> dict[str, Path]:
-    edition = edition_of(year)
+def _official(split: Split, edition: Edition, machines: Sequence[str]) -> dict[str, Path]:
     folder = DEFAULT_DATA / edition.folder
     wanted = {name: raw_folder(folder, split) / name for name in machines or edition.machines(split)}
     try:
-        download_splits(year, [split], folder, machines)
+        download_splits(edition, [split], folder, machines)
     except UnreachableError:
-        present = {name: path for name, path in wanted.items() if train_files(path) and test_files(path)}
+        present = {
+            name: path for name, path in wanted.items() if train_files(path, edition) and test_files(path, edition)
+        }
         if machines or not present:
             raise
         absent = ", ".join(name for name in wanted if name not in present)

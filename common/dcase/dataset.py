@@ -1,25 +1,35 @@
 """A checked data set: machines, their units, and each unit's clips with their working conditions."""
 
-import re
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import cast
 
 from firstshot.common.audio.clip import MIN_TRAINING_CLIPS, Clip, Conditions
 from firstshot.common.audio.reading import Audio
 from firstshot.common.dcase import layout
-from firstshot.common.dcase.clip_csv import read_rows
-from firstshot.common.dcase.clip_names import NAME_EXAMPLES, ClipName, parse_name, parse_path
-from firstshot.common.dcase.editions import Edition, Split, identify, year_in
+from firstshot.common.dcase.attributes import conditions_of, read_attribute_tables
+from firstshot.common.dcase.clip_names import DCASE_NAMES, ClipName, Patterns, examples_of, parse_name
+from firstshot.common.dcase.data_sources import machines_in
+from firstshot.common.dcase.editions import (
+    DEFAULT_YEAR,
+    NEWEST,
+    Edition,
+    Split,
+    Wanted,
+    edition_of,
+    identify,
+    plain_benchmark,
+    year_in,
+)
 from firstshot.common.dcase.known_clips import FeaturesFor, open_clips
 from firstshot.common.dcase.run_record import CONTENT_DIGEST
-from firstshot.common.errors import InputError, listed
+from firstshot.common.errors import InputError, listed, printable
 from firstshot.common.storage.cache import digest
 
-_COLUMN = re.compile(r"d(\d+)[pv]", re.IGNORECASE)  # a parameter's name, or its value
+_OWN_DATA = "clips of your own go into test/normal/ and test/anomaly/, and need no --year"
 
 
 @dataclass(frozen=True)
@@ -30,6 +40,8 @@ class Unit:
     section: str
     train: tuple[Clip, ...]
     test: tuple[Clip, ...]
+    supplemental: tuple[Clip, ...] = ()  # as in 2025. Their `attributes` are "noise" or "machine".
+    names: Patterns = DCASE_NAMES
 
     @property
     def key(self) -> tuple[str, str]:
@@ -37,15 +49,19 @@ class Unit:
 
     @cached_property
     def train_clips(self) -> list[ClipName]:
-        return [clip for each in self.train if (clip := parse_name(each.name))]
+        return [clip for each in self.train if (clip := parse_name(each.name, self.names))]
 
     @cached_property
     def test_clips(self) -> list[ClipName]:
-        return [clip for each in self.test if (clip := parse_name(each.name))]
+        return [clip for each in self.test if (clip := parse_name(each.name, self.names))]
 
     @cached_property
     def train_digest(self) -> str:
         return digest([each.identity for each in self.train])
+
+    @cached_property
+    def supplemental_digest(self) -> str:
+        return digest([each.identity for each in self.supplemental])
 
     @cached_property
     def test_digest(self) -> str:
@@ -73,16 +89,17 @@ class Dataset:
         return next(unit for unit in self.units if unit.key == key)
 
 
-def clip_of(name: ClipName, machine: str, audio: Audio) -> Clip:
-    """With all that its name says."""
+def clip_of(name: ClipName, machine: str, audio: Audio, given: Conditions = (), is_partial: bool = False) -> Clip:
+    """With all that its name says. The conditions that are `given` for it in a table outrank the name's."""
+    label = "_".join(word for pair in given for word in pair)
     return Clip(
         audio,
         name.name,
         machine,
         name.section,
         is_target=name.domain == "target",
-        attributes=name.attributes or "",
-        conditions=conditions_of(name, {}),
+        attributes=label if label and not is_partial else name.attributes or label,
+        conditions=given or conditions_of(name, {}),
         anomalous=name.anomalous,
     )
 
@@ -90,131 +107,114 @@ def clip_of(name: ClipName, machine: str, audio: Audio) -> Clip:
 def load_dataset(
     folders: Mapping[str, Path],
     split: Split,
-    year: int | None = None,
+    wanted: Wanted = None,
     channel: int = 0,
     cores: int = 1,
     features_for: FeaturesFor | None = None,
+    data: Path | None = None,
 ) -> Dataset:
-    """Check every file of the given machine folders, and name all faults in one error."""
-    machines = sorted(folders.items())
-    parts = [
-        (machine, files(folder)) for machine, folder in machines for files in (layout.train_files, layout.test_files)
+    """Check every file of the given machine folders, and name all faults in one error. They were found in `data`."""
+    machines, first = sorted(folders.items()), next(iter(folders.values()))
+    root = layout.data_root(first.absolute().parent)
+    is_below = data is None or root.is_relative_to(layout.data_root(data))
+    data = data or root
+    title = printable((root if is_below else layout.data_root(data)).name) or "data"
+    if wanted is None and any(map(layout.is_plain, folders.values())):
+        wanted = plain_benchmark(title)
+    hint = year_in(reversed(first.absolute().parts))
+    reading = edition_of(wanted or hint or DEFAULT_YEAR)  # the years that are found unasked share their clips' names
+    units = _units(machines, (layout.train_files, layout.test_files), reading, channel, cores, features_for)
+    faults = [
+        f"{folder} has no WAV files in test/. An evaluation machine needs its train and its test zip; {_OWN_DATA}"
+        for machine, folder in machines
+        if not any(unit.test for unit in units if unit.machine == machine)
     ]
-    clips = _opened(parts, channel, cores, features_for)
-    faults: list[str] = []
-    units: list[Unit] = []
-    for (machine, folder), train, test in zip(machines, clips[::2], clips[1::2], strict=True):
-        if not test:
-            faults.append(
-                f"{folder} has no WAV files in test/ (an evaluation machine needs its train and its test zip)"
-            )
-        for section, own in sorted(test.items()):
-            units.append(Unit(machine, section, train.get(section, ()), own))
-            if len(units[-1].train) < MIN_TRAINING_CLIPS:
-                faults.append(
-                    f"{folder / 'train'} has {len(units[-1].train)} clips of section or id {section}, "
-                    f"and a detector needs at least {MIN_TRAINING_CLIPS}"
-                )
+    units = [unit for unit in units if unit.test]
+    faults += [
+        f"{folders[unit.machine] / 'train'} has {len(unit.train)} clips for {reading.unit_name(*unit.key)}, "
+        f"and a detector needs at least {MIN_TRAINING_CLIPS}"
+        for unit in units
+        if len(unit.train) < MIN_TRAINING_CLIPS
+    ]
     _refuse(faults)
 
-    first = next(iter(folders.values()))
+    held = folders.keys() | machines_in(data, split, wanted)
+    generated = any((folder / layout.GENERATED_MARKER).exists() for folder in folders.values())
     edition = identify(
         [unit.test_clips[0] for unit in units],
-        folders.keys(),
+        held,
         split_by_domain=(first / "source_test").is_dir(),
-        year=year,
-        hint=year_in(reversed(first.absolute().parts)),
-    )
-    generated = any((folder / layout.GENERATED_MARKER).exists() for folder in folders.values())
+        wanted=wanted,
+        hint=hint,
+        own_title=None if generated or year_in([root.name]) else title,
+    ).holding(split, {unit.key: len(unit.test) for unit in units}, held)
+    if edition.far_microphone and any(each.audio.channels == 1 for unit in units for each in unit.train + unit.test):
+        edition = replace(edition, far_microphone=False)
     return Dataset(edition, split, tuple(units), generated)
 
 
 def load_training_units(
-    folders: Sequence[tuple[str, Path]], channel: int = 0, cores: int = 1, features_for: FeaturesFor | None = None
+    folders: Sequence[tuple[str, Path]],
+    channel: int = 0,
+    cores: int = 1,
+    features_for: FeaturesFor | None = None,
+    edition: Edition = NEWEST,
 ) -> list[Unit]:
-    """Units without test clips, with each clip's conditions. Their order does not depend on that of the folders."""
-    clips = _opened(
-        [(machine, layout.train_files(folder)) for machine, folder in folders], channel, cores, features_for
-    )
+    """Units without test clips. Their order does not depend on that of the folders."""
     units: dict[tuple[str, str], Unit] = {}
-    for (machine, folder), sections in zip(folders, clips, strict=True):
-        table = read_attribute_tables(folder)
-        for section, own in sections.items():
-            train = tuple(replace(each, conditions=table.get(Path(each.name).stem) or each.conditions) for each in own)
-            if len(train) >= MIN_TRAINING_CLIPS:
-                units.setdefault((machine, section), Unit(machine, section, train, ()))
+    for unit in _units(list(dict.fromkeys(folders)), [layout.train_files], edition, channel, cores, features_for):
+        if len(unit.train) >= MIN_TRAINING_CLIPS:
+            units.setdefault(unit.key, unit)
     return [units[key] for key in sorted(units)]
 
 
-def _opened(
-    parts: Sequence[tuple[str, Sequence[Path]]], channel: int, cores: int, features_for: FeaturesFor | None
-) -> list[dict[str, tuple[Clip, ...]]]:
-    """For each list of a machine's files, its clips by section."""
+def _units(
+    folders: Sequence[tuple[str, Path]],
+    parts: Sequence[Callable[[Path, Edition], Mapping[str, Path]]],
+    edition: Edition,
+    channel: int,
+    cores: int,
+    features_for: FeaturesFor | None,
+) -> list[Unit]:
+    """Each section of each folder. `parts` lists its training clips, and then perhaps its test clips."""
     faults: list[str] = []
-    sections: dict[tuple[int, str], dict[Path, ClipName]] = {}
-    for number, (machine, paths) in enumerate(parts):
-        counts: Counter[str] = Counter()
-        for path in paths:
-            if (name := parse_name(path.name)) is None:
-                faults.append(f"{path} is not named as DCASE clips are, such as {NAME_EXAMPLES}")
+    sections: dict[tuple[int, str, int], dict[Path, ClipName]] = {}  # by folder, section and part
+    for (number, (_, folder)), (part, files) in product(enumerate(folders), enumerate(parts)):
+        for text, path in files(folder, edition).items():
+            if (name := parse_name(text, edition.names)) is None:
+                faults.append(f"{path} is not named like {examples_of(edition.names)}")
                 continue
-            if name.anomalous and path.parent.name == "train":
+            if name.anomalous and part == 0:
                 faults.append(f"{path} is labelled anomalous, and training takes normal clips only")
-            counts[name.name] += 1
-            sections.setdefault((number, name.section), {})[path] = name
-        faults += [f"{machine} has {count} clips named {name}" for name, count in counts.items() if count > 1]
+            sections.setdefault((number, name.section, part), {})[path] = name
+    if any("is not named" in fault for fault in faults) and not edition.is_plain:
+        faults.insert(0, f"(A new edition's names go into `names` of an --edition file; {_OWN_DATA}.)")
 
+    extra = [layout.wav_files([folder / "supplemental"]) for _, folder in folders]
     audio = open_clips([list(each) for each in sections.values()], channel, cores, features_for)
+    audio |= open_clips([paths for paths in extra if paths], channel, cores) if any(extra) else {}
     _refuse(faults + [each for each in audio.values() if isinstance(each, str)])
-    clips: list[dict[str, tuple[Clip, ...]]] = [{} for _ in parts]
-    for (number, section), names in sections.items():
-        machine = parts[number][0]
-        clips[number][section] = tuple(clip_of(name, machine, cast(Audio, audio[path])) for path, name in names.items())
-    return clips
+    opened = cast(dict[Path, Audio], audio)
+    tables = [read_attribute_tables(folder, edition.names) for _, folder in folders]
+    units = []
+    for number, section in sorted({key[:2] for key in sections}):
+        machine, table = folders[number][0], tables[number]
+        train, test = (
+            tuple(
+                clip_of(name, machine, opened[path], table.get(name.stem, ()), machine in edition.partial_attributes)
+                for path, name in sections.get((number, section, part), {}).items()
+            )
+            for part in (0, 1)
+        )
+        supplemental = tuple(
+            Clip(opened[path], path.name, machine, section, attributes="noise" if "noise" in path.name else "machine")
+            for path in extra[number]
+            if f"section_{section}" in path.name or "section_" not in path.name
+        )
+        units.append(Unit(machine, section, train, test, supplemental, edition.names))
+    return units
 
 
 def _refuse(faults: Sequence[str]) -> None:
     if faults:
         raise InputError(f"The data cannot be used as it is. Repair, replace or remove these:{listed(faults)}")
-
-
-def read_attribute_tables(machine_folder: Path) -> dict[str, Conditions]:
-    """The rows of `attributes_<SS>.csv` by clip stem, since some files give paths and others bare stems."""
-    paths = sorted(machine_folder.glob("attributes_[0-9][0-9].csv"))
-    return {stem: conditions for path in paths for stem, conditions in _read_table(path).items()}
-
-
-def _read_table(path: Path) -> dict[str, Conditions]:
-    rows = [row.columns for row in read_rows(path)]
-    heading_rows = [row for row in rows if any(_COLUMN.fullmatch(cell) for cell in row)]
-    header = [cell.lower() for cell in heading_rows[0]] if heading_rows else []
-    numbers = sorted({match[1] for cell in header if (match := _COLUMN.fullmatch(cell))})
-    if any(f"d{number}{kind}" not in header for number in numbers for kind in "pv"):
-        raise InputError(f"{path} must have its columns in pairs, as in `file_name,d1p,d1v`. Repair or remove it.")
-    table = {}
-    for row in rows:
-        clips = [clip for cell in row if (clip := parse_path(cell))]
-        if not clips:
-            continue
-        has_values = len([cell for cell in row if cell]) > 1
-        if has_values and not header:
-            raise InputError(f"{path} has no heading row such as `file_name,d1p,d1v`. Add one, or remove the file.")
-        cells = dict(zip(header, row, strict=False))
-        pairs = [(cells.get(f"d{number}p", ""), cells.get(f"d{number}v", "")) for number in numbers]
-        table[clips[0].stem] = tuple(pair for pair in pairs if all(pair) and "noAttribute" not in pair)
-    return table
-
-
-def conditions_of(clip: ClipName, table: Mapping[str, Conditions]) -> Conditions:
-    """From the table, else from a name that splits cleanly into pairs, else the whole string as one condition."""
-    if listed := table.get(clip.stem):
-        return listed
-    if clip.attributes is None:
-        return ()
-    words = clip.attributes.rstrip("_").split("_")
-    parameters, values = words[::2], words[1::2]
-    # A digit in a parameter, as in `spd1000_BckgC`, means that each word is a value.
-    is_clean = len(set(parameters)) == len(values) == len(parameters) and all(words)
-    if is_clean and not any(character.isdigit() for character in "".join(parameters)):
-        return tuple(zip(parameters, values, strict=True))
-    return (("attributes", clip.attributes),)

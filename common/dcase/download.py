@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from firstshot.common.dcase.editions import DEFAULT_YEAR, Edition, Split, edition_of, year_in
-from firstshot.common.dcase.layout import DEFAULT_DATA, raw_folder
+from firstshot.common.dcase.editions import DEFAULT_YEAR, Edition, Release, Split, Wanted, edition_of, year_in
+from firstshot.common.dcase.layout import CLIP_FOLDERS, DEFAULT_DATA, raw_folder
 from firstshot.common.errors import DownloadError, InputError, UnreachableError, UsageError, require_known
 from firstshot.common.storage.files import locked, visible
 from firstshot.common.storage.zips import extract
@@ -26,7 +26,7 @@ _ZIP_NAME = re.compile(
 
 class Archive(NamedTuple):
     name: str
-    record: int
+    source: str  # a Zenodo record, or the address of a folder
     split: Split
     machine: str
     folders: tuple[str, ...]  # what it brings to the machine's folder
@@ -36,13 +36,15 @@ class Archive(NamedTuple):
 
 
 def archives_of(edition: Edition, split: Split, machine: str) -> list[Archive]:
-    # The releases are numbered as in the edition's lists: development, additional training, evaluation.
-    contents = {0: ("train", *edition.test_folders)} if split == "dev" else {1: ("train",), 2: edition.test_folders}
+    """Those that have been released."""
+    tests = edition.test_folders
+    contents: dict[Release, tuple[str, ...]] = {"dev": ("train", *tests), "train": ("train",), "test": tests}
     archives = []
     for release, folders in contents.items():
-        stem = edition.zip_names[release].format(machine)
+        stem = edition.zip_names[release].format(machine=machine).removesuffix(".zip")
         name = f"{stem}_r2.zip" if stem in edition.revised_zips else f"{stem}.zip"
-        archives.append(Archive(name, edition.records[release], split, machine, folders))
+        if release in edition.downloads and (release == "dev") == (split == "dev"):
+            archives.append(Archive(name, edition.downloads[release], split, machine, folders))
     return archives
 
 
@@ -65,9 +67,10 @@ def unpack(zip_path: Path, machine_folder: Path) -> None:
     with tempfile.TemporaryDirectory(prefix=_STAGING, dir=machine_folder.parent) as temporary:
         staging = Path(temporary)
         extract(zip_path, staging)
-        clip_folder = next((path.parent for path in staging.rglob("[!.]*.[wW][aA][vV]")), staging)
-        if clip_folder == staging:
-            raise InputError(f"{zip_path} holds no folder of WAV files, such as fan/train/. Download it again.")
+        folders = (path.parent for path in staging.rglob("[!.]*.*"))
+        clip_folder = next((folder for folder in folders if folder.name in CLIP_FOLDERS), None)
+        if clip_folder is None:
+            raise InputError(f"{zip_path} holds no folder of audio files, such as fan/train/. Download it again.")
         machine_folder.mkdir(exist_ok=True)
         # Files first: the clip folders are the sign that a zip has been unpacked.
         for entry in sorted(visible(clip_folder.parent), key=Path.is_dir):
@@ -76,7 +79,7 @@ def unpack(zip_path: Path, machine_folder: Path) -> None:
 
 
 def download_splits(
-    year: int | None,
+    asked: Wanted,
     splits: Sequence[Split],
     folder: Path | None = None,
     machines: Sequence[str] = (),
@@ -88,8 +91,13 @@ def download_splits(
 
     Raises `UnreachableError` only if the server was never reached, and `DownloadError` for any other failure.
     """
-    edition = edition_of(year or year_in([folder.name] if folder else []) or DEFAULT_YEAR)
+    edition = edition_of(asked or year_in([folder.name] if folder else []) or DEFAULT_YEAR)
     folder = folder or DEFAULT_DATA / edition.folder
+    if not any(archives_of(edition, split, "") for split in splits):
+        raise InputError(
+            f"No downloads are known for the {' or '.join(splits)} set of {edition.title}. Put its data into {folder}, "
+            "or give --edition a file with `downloads`."
+        )
     require_known("machine", machines, [machine for split in splits for machine in edition.machines(split)])
     if mirror is not None and not mirror.startswith(("http://", "https://")):
         raise UsageError(f"The mirror '{mirror}' must start with http:// or https://. Zips on disk go into {folder}.")
@@ -120,8 +128,8 @@ def _unpack_own_zips(archive: Archive, folder: Path) -> None:
     for staging in raw.glob(f"{_STAGING}*"):  # of a command that was killed
         shutil.rmtree(staging)
     for place in (folder, raw.parent, raw):
-        for zip_path in zips_in(place, archive.split).get(archive.machine, []):
-            if archive.is_missing(folder):
+        for zip_path in [*zips_in(place, archive.split).get(archive.machine, []), place / archive.name]:
+            if archive.is_missing(folder) and zip_path.is_file():
                 unpack(zip_path, raw / archive.machine)
     if not archive.is_missing(folder):
         for leftover in (folder / _DOWNLOADS).glob(f"*{archive.name}*"):  # of a download that is no longer needed
@@ -131,16 +139,18 @@ def _unpack_own_zips(archive: Archive, folder: Path) -> None:
 def _fetch(archive: Archive, edition: Edition, folder: Path, mirror: str | None, verify: bool, is_first: bool) -> None:
     from firstshot.common.storage.transfer import Remedies, retrieve  # requests is slow to import
 
-    server = (mirror or ZENODO).rstrip("/")
-    addresses = [f"{server}/records/{archive.record}/files/{archive.name}"]
-    if mirror:
+    is_on_zenodo = archive.source.isdigit()
+    home = f"{ZENODO}/records/{archive.source}" if is_on_zenodo else archive.source
+    server = (mirror or (ZENODO if is_on_zenodo else home)).rstrip("/")
+    addresses = [f"{server}/records/{archive.source}/files/{archive.name}"] if is_on_zenodo else []
+    if mirror or not is_on_zenodo:
         addresses.append(f"{server}/{archive.name}")
     remedies = Remedies(
         unreachable=(
-            f"DCASE {edition.year} is not complete in {folder}, and {server} cannot be reached.\n"
+            f"{edition.title} is not complete in {folder}, and {server} cannot be reached.\n"
             "If this computer is offline, you can:\n"
             "  give a data folder with --data DIR,\n"
-            f"  put the zips ({archive.name} and the others, from {ZENODO}/records/{archive.record}) into {folder},\n"
+            f"  put the zips ({archive.name} and the others, from {home}) into {folder},\n"
             "  or try generated machines, offline, with `bash run_all.sh demo` or `firstshot demo`."
         ),
         refused=f"Try again later, use `firstshot download --mirror`, or put the zip into {folder}.",

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from firstshot.common.dcase.clip_csv import Rows, format_values, read_flags, read_rows, require_same_clips
-from firstshot.common.dcase.clip_names import ClipName, parse_path
+from firstshot.common.dcase.clip_names import ClipName, Patterns, parse_path
 from firstshot.common.dcase.editions import Edition, Task
 from firstshot.common.dcase.score_files import file_name
 from firstshot.common.errors import InputError
@@ -49,11 +49,11 @@ def truth_of(
         require_same_clips(origin, clips, names, listing.name)
         return _stated(names, edition, machine, section, listing)
 
-    anomalous = read_flags(*label_paths)
+    anomalous = read_flags(*label_paths, names=edition.names)
     require_same_clips(origin, clips, anomalous, "the ground truth")
     if not domain_paths:
         return {clip: Truth(anomalous[clip], clip.domain == "target") for clip in clips}
-    target = read_flags(*domain_paths)
+    target = read_flags(*domain_paths, names=edition.names)
     require_same_clips(domain_paths[0], target, anomalous, f"{LABEL_FOLDER}/{files[0]}")
     return {clip: Truth(anomalous[clip], target[clip]) for clip in clips}
 
@@ -80,7 +80,10 @@ def write_truth(folder: Path, edition: Edition, machine: str, section: str, trut
 
 
 def where_published(edition: Edition) -> str:
-    advice = edition.truth_source or f"a clone of https://github.com/nttcslab/dcase{edition.year}_task2_evaluator"
+    advice = f"a clone of https://github.com/nttcslab/dcase{edition.year}_task2_evaluator"
+    if edition.is_new or not edition.official:
+        advice = f"a folder that holds {LABEL_FOLDER}/ and {DOMAIN_FOLDER}/, once there is one"
+    advice = edition.truth_source or advice
     if edition.has_clip_list:
         advice += f", or datasets/eval_data_list_{edition.year}.csv from nttcslab/dcase2023_task2_baseline_ae"
     return f"Give --ground-truth {advice}."
@@ -111,23 +114,23 @@ def _labelled_names(source: Path, edition: Edition, machine: str, section: str) 
     if path is None:
         return None, Rows()
     status = path.stat()
-    units = _read_names(path, path.absolute(), status.st_mtime_ns, status.st_size)
+    units = _read_names(path, edition.names, path.absolute(), status.st_mtime_ns, status.st_size)
     opening_line = "" if path == own else machine  # a unit's own file names no machine
     return path, units.get((opening_line, int(section)), Rows())
 
 
 @lru_cache(maxsize=64)
-def _read_names(path: Path, *version: object) -> dict[tuple[str, int], Rows[ClipName]]:
+def _read_names(path: Path, names: Patterns, *version: object) -> dict[tuple[str, int], Rows[ClipName]]:
     """Labelled names by machine and section. A line of one cell opens a machine; `version` only keys the cache."""
     units: dict[tuple[str, int], Rows[ClipName]] = {}
     machine = ""
-    for row in read_rows(path):
+    for row in read_rows(path, names):
         clip, rest = row.clip(may_be_heading=not units or len(row.cells) == 1)
         if clip is None:
             if len(row.cells) == 1 and path.parent.name != NAME_FOLDER:
                 machine = row.cells[0]
             continue
-        labelled = parse_path(rest[0]) if rest else None
+        labelled = parse_path(rest[0], names) if rest else None
         if labelled is None or labelled.anomalous is None:
             raise InputError(f"{row.place}: no labelled name follows {clip.name}. Give the evaluator's whole folder.")
         opposite_label = "0" if labelled.anomalous else "1"

@@ -32,11 +32,11 @@ def open_clips(
     """
     cache, known, keys = Cache(), [], []
     for paths in sections:
-        keys.append(digest(str(paths[0].absolute()), channel, code_digest(Audio.__module__)))
+        keys.append(digest(str(paths[0]), str(paths[0].absolute()), channel, code_digest(Audio.__module__)))
         stored = (cache.get("clips", keys[-1]) or State()).notes
-        known.append({each.name: entry for each in paths if (entry := stored.get(each.name)) and _fits(entry, each)})
+        known.append({str(each): entry for each in paths if (entry := stored.get(str(each))) and _fits(entry, each)})
 
-    new = [[path for path in paths if path.name not in entries] for paths, entries in zip(sections, known, strict=True)]
+    new = [[path for path in paths if str(path) not in entries] for paths, entries in zip(sections, known, strict=True)]
     order = sorted((row for row, paths in enumerate(new) if paths), key=lambda row: -len(new[row]))
     processes = min(cores, len(order)) if sum(map(len, new)) >= MIN_CLIPS_FOR_PROCESSES else 1
     read = partial(_read_section, channel=channel, threads=cores // processes, features_for=features_for, cache=cache)
@@ -46,7 +46,7 @@ def open_clips(
             cache.put("clips", keys[row], State(notes=known[row]))
             bar.update(len(entries))
 
-    entries_by_path = {path: own[path.name] for paths, own in zip(sections, known, strict=True) for path in paths}
+    entries_by_path = {path: own[str(path)] for paths, own in zip(sections, known, strict=True) for path in paths}
     return {
         path: each.get("fault") or Audio.from_header(path, each["header"], channel)
         for path, each in entries_by_path.items()
@@ -91,4 +91,4 @@ def _read_section(
                 features_key(feature, audio),
                 State({"features": np.stack([each[feature] for each in values])}),
             )
-    return {path.name: entry for path, entry in zip(paths, entries, strict=True)}
+    return {str(path): entry for path, entry in zip(paths, entries, strict=True)}

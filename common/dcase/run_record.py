@@ -6,13 +6,14 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from firstshot.common.dcase.editions import Split
+from firstshot.common.dcase.edition_file import CheckedEdition
+from firstshot.common.dcase.editions import Edition, Split, edition_of
 from firstshot.common.errors import InputError
 from firstshot.common.storage.files import read_text, write_text
 
 RECORD_NAME = "run.json"
 FORMAT_KEY = "firstshot_run_format"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 had no `edition` and no `macs`
 CONTENT_DIGEST = "content-"  # starts a digest of the clips' content; version 0.2 made one of the files' inodes
 
 # The caveats that tables and packages act on.
@@ -33,7 +34,8 @@ class UnitRecord(BaseModel):
 class RunRecord(BaseModel):
     system: str
     summary: str
-    year: int
+    year: int | None  # None for a user's own benchmark
+    edition: CheckedEdition | None = None  # None for a built-in year
     split: Split
     generated: bool
     data_digest: str
@@ -49,11 +51,20 @@ class RunRecord(BaseModel):
     caveats: list[str]
     description: dict[str, str]
     parameters: int | None  # None where a user's own code or files hide them
+    macs: int | None = None  # in the networks, for one clip. None if they were not counted.
     seconds: float | None = None  # of training and scoring, added up over jobs, when that work was first done
     units: dict[str, UnitRecord]
     files: list[str]
     complete: bool = True
     swept: dict[str, str] = {}  # the settings of a sweep's variant, such as {"multiview.neighbours": "2"}
+
+    @property
+    def data_edition(self) -> Edition:
+        return self.edition or edition_of(self.year or 0)
+
+    @property
+    def title(self) -> str:
+        return self.data_edition.title
 
     @property
     def has_content_digest(self) -> bool:

@@ -6,11 +6,23 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from firstshot.common.dcase.clip_csv import format_values, read_flags, read_numbers, require_same_clips
-from firstshot.common.dcase.clip_names import ClipName, Domain
-from firstshot.common.dcase.editions import CLIPS_PER_SECTION, SPLITS, Edition, Split, Task, identify, year_in
+from firstshot.common.dcase.clip_names import ONLY_SECTION, ClipName, Domain, compiled
+from firstshot.common.dcase.edition_file import edition_in_zip
+from firstshot.common.dcase.editions import (
+    EDITIONS,
+    NEWEST,
+    SPLITS,
+    Edition,
+    Split,
+    Task,
+    Wanted,
+    identify,
+    settled,
+    year_in,
+)
 from firstshot.common.dcase.run_record import RECORD_NAME, RunRecord, read_record
 from firstshot.common.errors import InputError, listed
 from firstshot.common.storage.files import visible
@@ -20,6 +32,7 @@ logger = logging.getLogger(__name__)
 
 SCORES, DECISIONS = "anomaly_score", "decision_result"
 MAX_SEARCH_DEPTH = 4  # a clone of the evaluator, teams, a team, a system
+OTHER_DATA = "Other data"  # the title for scores of machines that no year has
 
 _FILE_NAME = re.compile(
     rf"(?P<kind>{SCORES}|{DECISIONS})_(?:DCASE\d{{4}}T2)?(?P<machine>.+?)_(?:section|id)_(?P<section>\d+)"
@@ -85,6 +98,8 @@ class ScoreFolder:
     def gap(self, splits: Sequence[Split] = SPLITS) -> str | None:
         """How the machines and clip counts differ from the nearest of its year's official `splits`, if they do."""
         edition, sections = self.edition, Counter(unit.machine for unit in self.units)
+        if not edition.official:
+            return None
         official = max(map(edition.machines, splits), key=lambda machines: len(sections.keys() & machines))
         known = sections.keys() & official
         if len(known) < len(official) or len(sections) > len(known):
@@ -93,28 +108,34 @@ class ScoreFolder:
         if min(sections.values()) < len(edition.sections):
             return f"a machine lacks some of its {'ids' if edition.task is Task.IDS else 'sections'}"
         for unit in self.units:
-            if edition.task is Task.HIDDEN_DOMAIN and len(unit.scores) != CLIPS_PER_SECTION:
-                return f"{unit.machine} has {len(unit.scores)} clips, not {CLIPS_PER_SECTION}"
+            if edition.test_clips not in (None, len(unit.scores)):
+                return f"{unit.machine} has {len(unit.scores)} clips, not {edition.test_clips}"
         return None
 
 
-def parse_file_name(name: str) -> FileName | None:
+def parse_file_name(name: str, edition: Edition | None = None) -> FileName | None:
     match = _FILE_NAME.fullmatch(name)
+    if edition and all(edition.score_files != each.score_files for each in EDITIONS.values()):
+        expression, suffix = compiled(f"{{any:{SCORES}|{DECISIONS}}}_{edition.score_files}.csv")
+        if own := expression.fullmatch(name[: -len(suffix)]):
+            parts: dict[str, Any] = own.groupdict()
+            return FileName(own["any"], own["machine"], parts.get("section", ONLY_SECTION), parts.get("domain"))
     return FileName._make(match.group(*FileName._fields)) if match else None
 
 
 def file_name(kind: str, edition: Edition, machine: str, section: str, domain: str | None = None) -> str:
     """The official name of a score, decision or ground-truth file."""
-    endings = {Task.IDS: "", Task.KNOWN_DOMAIN: f"_{domain}_test", Task.HIDDEN_DOMAIN: "_test"}
-    return f"{kind}_{edition.unit_name(machine, section)}{endings[edition.task]}.csv"
+    return f"{kind}_{edition.score_files.format(machine=machine, section=section, domain=domain)}.csv"
 
 
 def official_files(edition: Edition, units: Sequence[UnitScores]) -> dict[str, str]:
     """The text of each file that the edition asks for, by name."""
+    if len({file_name(SCORES, edition, unit.machine, unit.section) for unit in units}) < len(units):
+        raise InputError("A machine has several sections. Give `score_files` in the edition file a {section}.")
     files = {}
     for unit in units:
         kinds: dict[str, Mapping[ClipName, float]] = {SCORES: unit.scores}
-        if unit.decisions is not None and edition.task is not Task.IDS:
+        if unit.decisions is not None and edition.decisions:
             kinds[DECISIONS] = unit.decisions
         for kind, values in kinds.items():
             for domain in edition.file_domains:
@@ -127,23 +148,29 @@ def score_files_in(folder: Path) -> list[Path]:
     return [path for path in visible(folder) if re.fullmatch(rf"({SCORES}|{DECISIONS}).*\.(?i:csv)", path.name)]
 
 
-def read_folder(folder: Path, year: int | None = None) -> ScoreFolder:
+def read_folder(folder: Path, wanted: Wanted = None) -> ScoreFolder:
+    """The edition is the one that is `wanted`, else that of its run or its zip, else the one that its names fit."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Give the folder that holds the {SCORES}_*.csv files.")
     record = read_record(folder)
     if record is not None and not record.complete:
         raise InputError(f"{folder} is from a run that was interrupted. Run the same command again to finish it.")
-    paths = _paths_by_unit(folder)
-    units = [_read_unit(machine, section, files) for (machine, section), files in sorted(paths.items())]
+    known = settled(wanted, record.data_edition if record else edition_in_zip(folder))
+    paths = _paths_by_unit(folder, known)
+    units = [_read_unit(*unit, files, known or NEWEST) for unit, files in sorted(paths.items())]
     if not units:
         raise InputError(f"{folder} holds no {SCORES}_*.csv files. Give the folder that does.")
+    clips = [next(iter(unit.scores)) for unit in units]
+    hint = year_in(path.name for files in paths.values() for path in files.values())
+    split = record.split if record else "eval" if clips[0].anomalous is None else "dev"
     edition = identify(
-        [next(iter(unit.scores)) for unit in units],
+        clips,
         {unit.machine for unit in units},
         split_by_domain=any(domain for files in paths.values() for _, domain in files),
-        year=year or (record.year if record else None),
-        hint=year_in(path.name for files in paths.values() for path in files.values()),
-    )
+        wanted=known,
+        hint=hint,
+        own_title=None if hint else OTHER_DATA,
+    ).holding(split, {(unit.machine, unit.section): len(unit.scores) for unit in units})
     for unit in units:
         written = record.units.get(edition.unit_name(unit.machine, unit.section)) if record else None
         if written and written.test_clips != len(unit.scores):
@@ -190,13 +217,14 @@ def _search(folder: Path, depth: int = 0) -> list[tuple[Path, int]]:
     return [found for child in children for found in _search(child, depth + 1)]
 
 
-def _paths_by_unit(folder: Path) -> dict[tuple[str, str], dict[tuple[str, str | None], Path]]:
+def _paths_by_unit(folder: Path, edition: Edition | None) -> dict[tuple[str, str], dict[tuple[str, str | None], Path]]:
     """Files by (machine, section), then by (kind, domain)."""
     paths: dict[tuple[str, str], dict[tuple[str, str | None], Path]] = {}
     for path in score_files_in(folder):
-        name = parse_file_name(path.name)
+        name = parse_file_name(path.name, edition)
         if name is None:
-            raise InputError(f"{path} is not named like {SCORES}_fan_section_00_test.csv. Rename or move it.")
+            example = file_name(SCORES, edition or NEWEST, "fan", ONLY_SECTION, "source")
+            raise InputError(f"{path} is not named like {example}. Rename or move it.")
         files = paths.setdefault((name.machine, name.section), {})
         earlier = files.setdefault((name.kind, name.domain), path)
         if earlier != path:
@@ -204,12 +232,15 @@ def _paths_by_unit(folder: Path) -> dict[tuple[str, str], dict[tuple[str, str | 
     return paths
 
 
-def _read_unit(machine: str, section: str, files: Mapping[tuple[str, str | None], Path]) -> UnitScores:
+def _read_unit(
+    machine: str, section: str, files: Mapping[tuple[str, str | None], Path], edition: Edition
+) -> UnitScores:
     score_paths = [path for (kind, _), path in files.items() if kind == SCORES]
     decision_paths = [path for (kind, _), path in files.items() if kind == DECISIONS]
     if not score_paths:
         raise InputError(f"{decision_paths[0]} has no {SCORES} file beside it. Add that file.")
-    scores, decisions = read_numbers(*score_paths), read_flags(*decision_paths)
+    scores = read_numbers(*score_paths, names=edition.names)
+    decisions = read_flags(*decision_paths, names=edition.names)
     if stray := next((clip for clip in scores if int(clip.section) != int(section)), None):
         raise InputError(f"{scores.places[stray]}: {stray.name} is of another section or id. Write one file for each.")
     if decision_paths:

@@ -11,7 +11,7 @@ import soundfile
 from tqdm import tqdm
 
 from firstshot.common.dcase.clip_names import DOMAINS, Domain, parse_name
-from firstshot.common.dcase.editions import DEFAULT_YEAR, EDITIONS, Split
+from firstshot.common.dcase.editions import DEFAULT_YEAR, EDITIONS, Split, edition_of, year_in
 from firstshot.common.dcase.ground_truth import Truth, write_truth
 from firstshot.common.dcase.layout import GENERATED_MARKER, raw_folder
 from firstshot.common.generator import machine_sounds
@@ -40,6 +40,7 @@ MACHINES: dict[Split, dict[str, Sound]] = {
 # The target domain runs faster and stands in another hall. Speeds are in percent of nominal.
 _SPEEDS: dict[Domain, tuple[int, ...]] = {"source": (90, 100, 110), "target": (120,)}
 _HALLS: dict[Domain, dict[str, float]] = {"source": {"A": 0.6, "B": 0.7}, "target": {"C": 0.55}}
+_FAR_GAIN, _FAR_DELAY = 0.2, 20  # the far microphone gets less of the machine, and the noise some samples later
 
 
 @dataclass(frozen=True)
@@ -49,10 +50,14 @@ class Size:
     test_clips: int = 15  # for each domain and label
     seconds: float = 3.0
     machines: int = 4  # at most, in each split
+    supplemental_clips: int = 0  # of noise alone, as in 2025
 
 
 def generate(folder: Path, seed: int = 0, size: Size | None = None) -> None:
-    """Write `dev_data/`, `eval_data/` and `ground_truth/` into `folder`. One seed gives the same bytes."""
+    """Write `dev_data/`, `eval_data/` and `ground_truth/` into `folder`. One seed gives the same bytes.
+
+    If the folder is named for a year with a far microphone, such as dcase2026t2, the clips have both channels.
+    """
     size = size or Size()
     machines = [(split, *each) for split, named in MACHINES.items() for each in list(named.items())[: size.machines]]
     with ThreadPoolExecutor() as pool:
@@ -66,15 +71,17 @@ def _write_machine(folder: Path, seed: int, size: Size, split: Split, machine: s
     rng = np.random.default_rng(seed_for(seed, machine))
     resonances = np.array([520, 1300, 2900, 4800]) * rng.uniform(0.8, 1.2, 4)
     anonymous_numbers = iter(rng.permutation(4 * size.test_clips))
+    time = np.arange(2 * round(size.seconds * RATE / 2)) / RATE
+    has_far = edition_of(year_in([folder.name]) or DEFAULT_YEAR).far_microphone
     attribute_rows = ["file_name,d1p,d1v,d2p,d2v"]
     truth = {}
     for domain, part, anomalous, index in _clips(size):
         speed, hall = rng.choice(_SPEEDS[domain]), rng.choice(list(_HALLS[domain]))
         faults = np.zeros(FAULTS_PER_KIND)
         faults[index % FAULTS_PER_KIND] = anomalous * rng.uniform(0.4, 1.0)
-        time = np.arange(2 * round(size.seconds * RATE / 2)) / RATE
         take = Take(rng, time, resonances * rng.normal(1, 0.005), speed / 100 * rng.normal(1, 0.01), faults)
-        samples = sound(take) * rng.uniform(0.9, 1.1) + machine_sounds.factory_noise(take, _HALLS[domain][hall])
+        own, noise = sound(take) * rng.uniform(0.9, 1.1), machine_sounds.factory_noise(take, _HALLS[domain][hall])
+        samples = np.stack([own + noise, _FAR_GAIN * own + np.roll(noise, _FAR_DELAY)], 1) if has_far else own + noise
 
         label = "anomaly" if anomalous else "normal"
         name = f"section_00_{domain}_{part}_{label}_{index:04d}_spd_{speed}_hall_{hall}.wav"
@@ -85,6 +92,10 @@ def _write_machine(folder: Path, seed: int, size: Size, split: Split, machine: s
             attribute_rows.append(f"{machine}/{part}/{name},spd,{speed},hall,{hall}")
         (place / part).mkdir(exist_ok=True)
         soundfile.write(place / part / name, 0.01 * samples, RATE, "PCM_16")
+    for index in range(size.supplemental_clips):
+        (place / "supplemental").mkdir(exist_ok=True)
+        noise = machine_sounds.factory_noise(take, _HALLS["source"]["A"])
+        soundfile.write(place / "supplemental" / f"section_00_noise_{index:04d}_.wav", 0.01 * noise, RATE, "PCM_16")
     write_text(place / "attributes_00.csv", "\n".join(attribute_rows) + "\n")
     if truth:
         by_clip = {clip: each for name, each in truth.items() if (clip := parse_name(name))}

@@ -13,6 +13,7 @@ from firstshot.commands.shared import (
     ConfigFile,
     Data,
     Device,
+    EditionFile,
     GroundTruth,
     Machines,
     Preset,
@@ -35,6 +36,7 @@ def run(
     split: Annotated[Split, Argument(help="The development or the evaluation set.")],
     data: Data = None,
     year: Year = None,
+    edition: EditionFile = None,
     systems: Systems = None,
     machines: Machines = None,
     preset: Preset = "fast",
@@ -89,6 +91,7 @@ def embed(
     split: Annotated[Split, Argument(help="The development or the evaluation set.")] = "dev",
     data: Data = None,
     year: Year = None,
+    edition: EditionFile = None,
     machines: Machines = None,
     preset: Preset = "fast",
     seed: Annotated[int, Option(min=0)] = 0,
@@ -106,7 +109,8 @@ def embed(
 
 def download(
     split: Annotated[Split | None, Argument(help="Default: both.")] = None,
-    year: Annotated[int | None, Option(help="2020 to 2026. Default: 2023.")] = None,
+    year: Annotated[int | None, Option(help="2020 or later. Default: 2023.")] = None,
+    edition: EditionFile = None,
     machines: Machines = None,
     data: Annotated[Path | None, Option("--data", "--out", metavar="DIR", help="Default: data/dcase<year>t2.")] = None,
     mirror: Annotated[str | None, Option(metavar="URL", help="A server with Zenodo's paths, or just the zips.")] = None,
@@ -114,9 +118,10 @@ def download(
 ) -> None:
     """Download and unpack a year's data. What is there already is kept."""
     from firstshot.common.dcase.download import download_splits
+    from firstshot.common.dcase.edition_file import wanted_edition
 
-    splits = [split] if split else SPLITS
-    print(f"The data is in {download_splits(year, splits, data, names(machines), mirror, checksums)}")
+    wanted, splits = wanted_edition(year, edition), [split] if split else SPLITS
+    print(f"The data is in {download_splits(wanted, splits, data, names(machines), mirror, checksums)}")
 
 
 def systems(

@@ -10,7 +10,8 @@ from typer import Option
 if TYPE_CHECKING:
     from firstshot.eval.table_formats import Table
 
-Year = Annotated[int | None, Option(help="2020 to 2026. Read from folder and file names unless given.")]
+Year = Annotated[int | None, Option(help="2020 or later. Read from folder and file names unless given.")]
+EditionFile = Annotated[Path | None, Option("--edition", metavar="FILE", help="YAML that describes a new edition.")]
 Systems = Annotated[list[str] | None, Option(metavar="A,B", help="Default: all. `firstshot systems` lists them.")]
 Machines = Annotated[list[str] | None, Option(metavar="A,B", help="Default: all.")]
 Assignments = Annotated[

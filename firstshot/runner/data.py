@@ -7,9 +7,11 @@ from itertools import compress
 from pathlib import Path
 
 from firstshot.common.audio.clip import Clip, Feature
+from firstshot.common.dcase.attributes import read_attribute_tables
 from firstshot.common.dcase.data_sources import find_machines, training_folders
 from firstshot.common.dcase.dataset import Dataset, Unit, load_dataset, load_training_units
-from firstshot.common.dcase.editions import SPLITS, Split
+from firstshot.common.dcase.editions import NEWEST, SPLITS, Split
+from firstshot.common.dcase.layout import CLIP_FOLDERS
 from firstshot.common.errors import DownloadError, InputError
 from firstshot.common.method import Group, Settings, SharedSettings
 from firstshot.common.screening.copies import Opening, shared_clips
@@ -37,7 +39,9 @@ class RunData:
     def dataset(self) -> Dataset:
         """As it is on disk."""
         options, features_for = self.options, partial(_features_for, self.settings)
-        return load_dataset(self.folders, options.split, options.year, options.channel, self.cores, features_for)
+        return load_dataset(
+            self.folders, options.split, options.wanted, options.channel, self.cores, features_for, options.data
+        )
 
     def group_for(self, settings: Settings, channel: int | None) -> Group:
         """All that a method learns from and scores, on that channel or else the run's."""
@@ -53,7 +57,10 @@ class RunData:
         if sets not in self._shared:
             try:
                 folders, features_for = self._folders_of(sets), partial(_features_for, ())
-                self._shared[sets] = tuple(load_training_units(folders, self.options.channel, self.cores, features_for))
+                units = load_training_units(
+                    folders, self.options.channel, self.cores, features_for, self.dataset.edition
+                )
+                self._shared[sets] = tuple(units)
             except InputError as error:
                 self._shared[sets] = error
         if isinstance(found := self._shared[sets], InputError):
@@ -67,14 +74,14 @@ class RunData:
     @cached_property
     def _labelled(self) -> tuple[Unit, ...]:
         """The development units that have normal and anomalous test clips, whichever machines are run."""
-        year = self.dataset.edition.year
+        edition = self.dataset.edition
         try:
-            folders = find_machines(self.options.data, "dev", year, ())
+            folders = find_machines(self.options.data, "dev", edition, ())
         except DownloadError:
             raise
         except InputError as error:
             raise InputError(f"{NO_LABELS} ({error})") from None
-        units = load_dataset(folders, "dev", year, self.options.channel, self.cores).units
+        units = load_dataset(folders, "dev", edition, self.options.channel, self.cores).units
         labelled = tuple(unit for unit in units if {each.anomalous for each in unit.test} == {False, True})
         if not labelled:
             raise InputError(NO_LABELS)
@@ -82,9 +89,14 @@ class RunData:
 
     def notices(self) -> list[str]:
         """Raises `InputError` if the test clips are in the training set."""
-        notices = []
+        notices = list(self._edition_notice())
         for unit in self.dataset.units:
-            found = [*self._training_set(unit).notices(), *self._leaks(unit), *_other_rates(unit)]
+            found = [
+                *self._training_set(unit).notices(),
+                *self._unlisted(unit),
+                *self._leaks(unit),
+                *_other_rates(unit),
+            ]
             notices += [f"{self.dataset.edition.unit_name(*unit.key)}: {notice}" for notice in found]
         if ignored := [machine for machine, folder in self.folders.items() if (folder / "supplemental").is_dir()]:
             notices.append(f"No system uses supplemental/, which is there for {', '.join(ignored)}.")
@@ -93,6 +105,24 @@ class RunData:
             notices.append(f"Channel {self.options.channel} of the clips' {channels} is used. --channel chooses.")
         return notices
 
+    def _edition_notice(self) -> Iterator[str]:
+        edition = self.dataset.edition
+        if edition.is_new and self.options.edition is None:
+            yield (
+                f"{edition.title} is newer than this kit, so it takes the rules of {NEWEST.year} and the machines in "
+                "the data. If its task page says otherwise, give --edition a file with what differs."
+            )
+        if not edition.official and not edition.is_plain:
+            yield f"No year has these machines, so they run as {edition.title}. For a new year, give --year."
+
+    def _unlisted(self, unit: Unit) -> Iterator[str]:
+        """A row with a mistyped name would leave its clip without the label that was meant."""
+        folder = self.folders[unit.machine]
+        if (folder / (file := f"attributes_{unit.section}.csv")).is_file():
+            table = read_attribute_tables(folder, unit.names)
+            if absent := [clip.name for clip in unit.train_clips if clip.stem not in table and not clip.attributes]:
+                yield f"{file} has no row for {len(absent)} of the training clips, such as {absent[0]}."
+
     @cached_property
     def _has_one_set(self) -> bool:
         return set(self._folders_of("both")) == set(self._folders_of("own"))
@@ -100,7 +130,7 @@ class RunData:
     def _folders_of(self, sets: str) -> list[tuple[str, Path]]:
         splits: list[Split] = [self.options.split]
         splits += [each for each in SPLITS if sets == "both" and each not in splits]
-        return training_folders(self.options.data, splits, self.dataset.edition.year)
+        return training_folders(self.options.data, splits, self.dataset.edition)
 
     def _training_set(self, unit: Unit) -> TrainingSet:
         """The one that the unit's `Detector` will have, which a shared network must know earlier."""
@@ -140,7 +170,8 @@ def _on_channel(units: Sequence[Unit], channel: int) -> tuple[Unit, ...]:
 
 
 def _features_for(settings: Sequence[Settings], path: Path, rate: int) -> list[Feature]:
-    screening = screening_features(rate) if path.parent.name == "train" else [Opening()]
+    is_training = next(part for part in reversed(path.parts) if part in CLIP_FOLDERS) == "train"
+    screening = screening_features(rate) if is_training else [Opening()]
     return [*screening, *dict.fromkeys(feature for each in settings for feature in each.features(rate))]
 
 

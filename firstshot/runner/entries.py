@@ -5,12 +5,12 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from firstshot.common.dcase.editions import Edition, Wanted, edition_of
 from firstshot.common.dcase.run_record import read_record
 from firstshot.common.dcase.score_files import score_files_in
 from firstshot.common.errors import InputError, UsageError, require_known
 from firstshot.common.storage.files import visible
 from firstshot.submission.package import Package, package
-from firstshot.submission.rules import MAX_SYSTEMS
 
 if TYPE_CHECKING:
     from firstshot.systems.registry import Entry
@@ -28,7 +28,7 @@ def members_of(name: str, finished: Collection[str]) -> list[str]:
     return members if len(members) == len(entry.systems) or not entry.needs_all else []
 
 
-def draft_entries(out: Path, planned: Sequence[str], finished: Sequence[str]) -> list[Package]:
+def draft_entries(out: Path, planned: Sequence[str], finished: Sequence[str], edition: Edition) -> list[Package]:
     """A draft of each entry that the run planned and can make, or else of its first systems, in the order named."""
     entries = {}
     for name, entry in _entries().items():
@@ -39,14 +39,14 @@ def draft_entries(out: Path, planned: Sequence[str], finished: Sequence[str]) ->
         else:
             logger.info("No %s entry: it needs %s.", name, _absent(name, finished))
     if finished and not entries:
-        entries[""] = list(finished[:MAX_SYSTEMS])
+        entries[""] = list(finished)
     return [
-        package([out / system for system in members], out / SUBMISSION_FOLDER, entry=name)
+        package([out / system for system in members[: edition.max_systems]], out / SUBMISSION_FOLDER, entry=name)
         for name, members in entries.items()
     ]
 
 
-def resolve_entry(given: list[Path], results: Path | None, year: int | None) -> tuple[str, list[Path]]:
+def resolve_entry(given: list[Path], results: Path | None, wanted: Wanted) -> tuple[str, list[Path]]:
     """The entry's name, if `given` is one, and the score folders. A score folder outranks an entry of its name."""
     name = str(given[0])
     has_scores = given[0].is_dir() and score_files_in(given[0])
@@ -57,7 +57,7 @@ def resolve_entry(given: list[Path], results: Path | None, year: int | None) -> 
             raise InputError(f"{name} is neither a folder nor an entry. The entries are: {', '.join(_entries())}.")
         return "", given
     require_known("entry", [name], _entries())
-    results = results or _only_run(year)
+    results = results or _only_run(wanted)
     if not results.is_dir():
         raise InputError(f"{results} is not a folder. Give --results the folder of an `eval` run.")
     finished = [folder.name for folder in visible(results) if (record := read_record(folder)) and record.complete]
@@ -81,8 +81,8 @@ def _absent(name: str, finished: Collection[str]) -> str:
     return ",".join(system for system in _entries()[name].systems if system not in finished)
 
 
-def _only_run(year: int | None) -> Path:
-    runs = sorted(_RESULTS.glob(f"{year or '*'}/eval"))
+def _only_run(wanted: Wanted) -> Path:
+    runs = sorted(_RESULTS.glob(f"{edition_of(wanted).name if wanted else '*'}/eval"))
     runs = [run for run in runs if run.parent.name.isdigit()] or runs  # the demo's only if there is no other
     if len(runs) != 1:
         found = f"several: {', '.join(map(str, runs))}" if runs else f"none in {_RESULTS}/"

@@ -74,7 +74,7 @@ class Plan:
 
     @property
     def out(self) -> Path:
-        edition = "generated" if self.dataset.generated else str(self.dataset.edition.year)
+        edition = "generated" if self.dataset.generated else self.dataset.edition.name
         return self.options.out or Path("results", edition, self.dataset.split)
 
     @property
@@ -126,7 +126,7 @@ def make_plan(options: Options) -> Plan:
         from firstshot.common.nets.device import Compute  # loads torch
 
         Compute.choose(options.device, "fp32")
-    folders = find_machines(options.data, options.split, options.year, options.machines)
+    folders = find_machines(options.data, options.split, options.wanted, options.machines)
     settings = [each.settings for each in recipes.values() if each.channel is None and not each.is_own]
     data = RunData(options, folders, options.cores or usable_cores(), settings)
     plan = Plan(options, data, systems, _check_truth(data), left_out=lacking, notices=data.notices())
@@ -207,14 +207,14 @@ def _brief(plan: Plan) -> str:
     """The data, the systems with their total time, and all that cannot run."""
     data, options = plan.dataset, plan.options
     train, test = sum(len(unit.train) for unit in data.units), sum(len(unit.test) for unit in data.units)
-    kind = "Generated audio in the layout of DCASE" if data.generated else "DCASE"
+    kind = "Generated audio in the layout of " if data.generated else ""
     running = [name for name in plan.systems if name not in plan.left_out]
     systems = ", ".join(running) if len(running) <= MOST_NAMED else f"{len(running)} systems"
     seeds = f"{len(options.seeds)} seeds" if len(options.seeds) > 1 else f"seed {options.seeds[0]}"
     seconds = sum(step.seconds_left(plan.cores) for step in plan.steps)
     on_gpu = seconds > 0 and plan.uses_gpu
     lines = [
-        f"{kind} {data.edition.year}, {data.split}: {', '.join(data.machines)}",
+        f"{kind}{data.edition.title}, {data.split}: {', '.join(data.machines)}",
         f"{train:,} training and {test:,} test clips; preset {options.preset}; {seeds}",
     ]
     if running:

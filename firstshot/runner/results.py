@@ -12,6 +12,7 @@ from firstshot import __version__
 from firstshot.common.backends.calibration import rate_notice
 from firstshot.common.backends.fusion import Scored, fuse
 from firstshot.common.dcase.clip_csv import format_values
+from firstshot.common.dcase.edition_file import to_store
 from firstshot.common.dcase.run_record import RECORD_NAME, TUNED_ON_TEST, RunRecord, UnitRecord, read_record
 from firstshot.common.dcase.score_files import UnitScores, official_files, score_files_in
 from firstshot.common.errors import InputError
@@ -46,6 +47,7 @@ def system_outcome(plan: Plan, step: Step, name: str, states: Sequence[State]) -
         system=name,
         summary=recipe.summary,
         year=data.edition.year,
+        edition=to_store(data.edition),
         split=data.split,
         generated=data.generated,
         data_digest=data.digest,
@@ -79,7 +81,7 @@ def ensemble_outcome(plan: Plan, name: str, finished: Mapping[str, Outcome]) -> 
     members = [finished[member] for member in ensemble.weights]
     records, weights = [member.record for member in members], list(ensemble.weights.values())
     scores = {key: fuse([member.scores[key] for member in members], weights) for key in members[0].scores}
-    is_tuned_here = any(f"{edition.year}/{edition.unit_name(*key)}" in ensemble.tuned_on for key in scores)
+    is_tuned_here = any(f"{edition.name}/{edition.unit_name(*key)}" in ensemble.tuned_on for key in scores)
     tuning = [{"development_data_usage": "choice of ensemble weights"}] if ensemble.tuned_on else []
     parameters: dict[str, int | None] = {}
     for member in members:
@@ -127,8 +129,12 @@ def _require_usable(out: Path, plan: Plan) -> None:
     out.mkdir(exist_ok=True)
     records = _records(out)
     for folder, record in records.items():
-        if (record.year, record.split, record.generated) != (data.edition.year, data.split, data.generated):
-            kind = "generated" if record.generated else record.year
+        if (record.data_edition.name, record.split, record.generated) != (
+            data.edition.name,
+            data.split,
+            data.generated,
+        ):
+            kind = "generated" if record.generated else record.data_edition.name
             raise InputError(f"{folder} holds {kind} {record.split} results. Give this run another --out.")
     unit_names = [data.edition.unit_name(*unit.key) for unit in data.units]
     for folder in (out / system for system in plan.systems):

@@ -1,5 +1,5 @@
 {% set year = edition.year %}
-{% set title = team.title or "%s systems for DCASE %d Task 2" % (team.institute, year) %}
+{% set title = team.title or "%s systems for %s Task 2" % (team.institute, edition.title) %}
 {% set records = systems|map(attribute="folder.record")|select|list %}
 #set document(title: {{ title }}, author: ({% for author in team.authors %}{{ author.firstname ~ " " ~ author.lastname }}, {% endfor %}), date: none)
 #set page(paper: "a4", margin: (x: 17mm, y: 24mm), columns: 2, numbering: "1", header: text(8pt)[
@@ -50,7 +50,7 @@
 {% if team.abstract %}
 #{{ team.abstract }}
 {% else %}
-#{{ "We submit %s to Task 2 of the DCASE %d Challenge, the detection of anomalous machine sounds after training on normal sound alone." % (("one system", "two systems", "three systems", "four systems")[systems|length - 1], year) }}
+#{{ "We submit %s to Task 2 of the %s Challenge, the detection of anomalous machine sounds after training on normal sound alone." % (["one system", "two systems", "three systems", "four systems"][systems|length - 1]|default("%d systems" % systems|length), edition.title) }}
 {% if results and not results[0].ranking.marks %}
 {% set ranking, best = results[0].ranking, results[0].best %}
 {% set baseline = ranking.rows|selectattr("is_baseline")|first|default(none) %}
@@ -65,17 +65,17 @@
 
 = Introduction
 
-Task 2 of the DCASE #{{ year }} Challenge {{ task_citation }} asks whether a machine's sound is normal or anomalous, given only normal sound for training.
+Task 2 of the #{{ edition.title }} Challenge {{ task_citation }} asks whether a machine's sound is normal or anomalous, given only normal sound for training.
 {% if edition.task is not sameas Task.IDS %}
 Nearly all training clips come from a source domain, and only a few from a target domain, in which the operating conditions or the surroundings differ.
 {% endif %}
 {% if edition.task is sameas Task.HIDDEN_DOMAIN %}
 A test clip's domain is not given.
 {% endif %}
-{% if edition.dev_machines != edition.eval_machines %}
+{% if edition.dev_machines and edition.dev_machines != edition.eval_machines %}
 The machine types of the evaluation set are not those of the development set, so nothing can be tuned on their anomalies.
 {% endif %}
-{% if 2022 <= year <= 2025 and not systems[0].folder.generated %}
+{% if edition.from_toyadmos_and_mimii and not systems[0].folder.generated %}
 The data build on ToyADMOS2 @toyadmos2 and MIMII DG @mimiidg.
 {% endif %}
 #{{ "This entry scores the test clips of %s." % systems[0].folder.units|map(attribute="machine")|unique|join(", ") }}

@@ -4,8 +4,9 @@ import pytest
 import torch
 
 from firstshot.common.audio.clip import Clip
+from firstshot.common.dcase.attributes import conditions_of, read_attribute_tables
 from firstshot.common.dcase.clip_names import parse_name
-from firstshot.common.dcase.dataset import conditions_of, load_training_units, read_attribute_tables
+from firstshot.common.dcase.dataset import load_training_units
 from firstshot.common.errors import InputError
 from firstshot.common.nets.device import Compute
 from firstshot.common.nets.objectives import UNKNOWN

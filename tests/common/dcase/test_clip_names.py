@@ -33,8 +33,10 @@ def test_other_names_are_not_guessed_at(name):
     assert parse_name(name) is None
 
 
-def year_of(name, machines, split_by_domain=False, year=None, hint=None):
-    return identify([parse_name(name)], machines, split_by_domain=split_by_domain, year=year, hint=hint).year
+def year_of(name, machines, split_by_domain=False, year=None, hint=None, title=None):
+    return identify(
+        [parse_name(name)], machines, split_by_domain=split_by_domain, wanted=year, hint=hint, own_title=title
+    ).year
 
 
 @pytest.mark.parametrize("year", [2023, 2024, 2025, 2026])
@@ -48,7 +50,13 @@ def test_names_tell_the_older_years_and_outrank_a_misleading_folder():
     assert year_of("section_03_0001", ["fan"], hint=2021) == 2022
     assert year_of("section_00_source_test_normal_0001", ["fan"], hint=2021) == 2023
     assert year_of("section_00_0001", ["fan"], hint=2025) == 2025
-    assert year_of("section_00_0001", ["my machine"]) == 2023
+
+
+def test_machines_that_no_year_has_together_take_no_years_name():
+    assert year_of("section_00_0001", ["fan", "valve"], title="mine") == 2023
+    assert year_of("section_00_0001", ["fan", "my machine"], title="mine") is None
+    assert year_of("section_00_0001", ["fan", "my machine"], hint=2023, title="mine") is None
+    assert year_of("section_00_0001", ["fan"], hint=2027, title="mine") == 2027
 
 
 def test_a_year_that_contradicts_the_names_is_refused():

@@ -63,6 +63,31 @@ def test_half_a_machine_is_refused(own_edition, part, message):
         load(own_edition)
 
 
+def test_supplemental_clips_and_the_far_microphone_reach_the_units(tmp_path):
+    size = Size(source_clips=4, target_clips=0, test_clips=1, seconds=0.5, machines=1, supplemental_clips=2)
+    generate(tmp_path / "dcase2026t2", size=size)
+    found = load(tmp_path / "dcase2026t2")
+    (unit,) = found.units
+    assert (found.edition.far_microphone, unit.train[0].audio.channels, len(unit.train)) == (True, 2, 4)
+    assert [each.attributes for each in unit.supplemental] == ["noise", "noise"]
+    generate(tmp_path / "mono", size=size)
+    assert not load((tmp_path / "mono").rename(tmp_path / "dcase2027t2")).edition.far_microphone
+
+
+@pytest.mark.parametrize(
+    ("heading", "row", "label"),
+    [("file_name,d1p,d1v", "GenFan/train/{},kind,{}", "kind_{}"), ("File name;Load;", "{};{};", "load_{}")],
+)
+def test_own_labels_are_the_attributes_and_change_the_key(own_edition, dataset, heading, row, label):
+    before = dataset.units[0]
+    rows = [row.format(each.name, number % 2) for number, each in enumerate(before.train)]
+    (own_edition / "dev_data/raw/GenFan/attributes_00.csv").write_text("\n".join([heading, *rows]))
+    after = load(own_edition).units[0]
+    assert [each.attributes for each in after.train[:3]] == [label.format(number) for number in (0, 1, 0)]
+    assert after.train_digest != before.train_digest
+    assert [each.attributes for each in before.train] == [each.attributes for each in before.train_clips]
+
+
 def test_a_mistyped_machine_gets_the_nearest_name(edition):
     with pytest.raises(UsageError, match="Did you mean 'GenPump'"):
         load(edition, ["genpmup"])

@@ -54,7 +54,7 @@ def test_a_mirror_is_fetched_and_unpacked_once(cli, server, fan_zip, path, setba
         ([b"<html>Sign in</html>"], [], "does not have the MD5"),
         ([b"<html>Sign in</html>"], ["--no-checksums"], "not a whole, plain zip"),
         ([zipped({"fan/train/a.wav": "", "../../escaped.wav": ""})], ["--no-checksums"], "outside its folder"),
-        ([zipped({"readme.txt": ""})], ["--no-checksums"], "no folder of WAV files"),
+        ([zipped({"readme.txt": ""})], ["--no-checksums"], "no folder of audio files"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -111,7 +111,7 @@ def test_a_damaged_member_leaves_no_half_machine(fan_zip):
     ],
 )
 def test_zip_names_are_written_and_recognised(year, split, machine, expected):
-    assert [(each.record, each.name) for each in download.archives_of(EDITIONS[year], split, machine)] == expected
+    assert [(int(each.source), each.name) for each in download.archives_of(EDITIONS[year], split, machine)] == expected
     for _, name in expected:
         Path(name).touch()
     assert {key: len(own) for key, own in download.zips_in(Path(), split).items()} == {machine: len(expected)}
