@@ -34,10 +34,11 @@ def is_stream(given: object) -> TypeGuard[BinaryIO]:
     return hasattr(given, "read") and not isinstance(given, os.PathLike | Audio)
 
 
-def stream_windows(file: BinaryIO, seconds: float) -> Iterator[Audio]:
+def stream_windows(file: BinaryIO, seconds: float, on_samples: Callable[[], object] = object) -> Iterator[Audio]:
     """Consecutive windows of a stream of any length, each as soon as it has arrived, on channel 0.
 
     The last is shorter unless the stream ends with a window. It is left out if it is too short to be a clip.
+    `on_samples` is called whenever any arrive, which headers alone do not do.
 
     >>> import soundfile
     >>> soundfile.write(wav := io.BytesIO(), np.zeros(40_000), 16_000, format="WAV")
@@ -49,7 +50,7 @@ def stream_windows(file: BinaryIO, seconds: float) -> Iterator[Audio]:
     if isinstance(file, io.TextIOBase):
         raise InputError(f'{NAME} is open as text. Open it with "rb", or give sys.stdin.buffer.')
     source, first_frame = uuid.uuid4(), 0
-    for description, samples in _gathered(_pieces(file), seconds):
+    for description, samples in _gathered(_pieces(file), seconds, on_samples):
         frames, start_seconds = samples.shape[1], first_frame / description["rate"]
         track = ArrayTrack(source=source, frames=frames, start_seconds=start_seconds, samples=samples, **description)
         yield Audio(track, 0, frames)
@@ -58,7 +59,7 @@ def stream_windows(file: BinaryIO, seconds: float) -> Iterator[Audio]:
         raise InputError(f"{NAME} ended with less than {MIN_SECONDS} s of audio. Check the program that writes it.")
 
 
-def _gathered(pieces: Iterator[Piece], seconds: float) -> Iterator[Piece]:
+def _gathered(pieces: Iterator[Piece], seconds: float, on_samples: Callable[[], object]) -> Iterator[Piece]:
     """Pieces of any size as windows. What arrived before an error is given first."""
     description: dict[str, Any] = {}
     waiting, frames, failure = [], 0, None
@@ -67,6 +68,7 @@ def _gathered(pieces: Iterator[Piece], seconds: float) -> Iterator[Piece]:
             description = description or own
             if own != description:
                 raise changes_format(NAME)
+            on_samples()
             waiting.append(samples)
             frames += samples.shape[1]
             while frames >= (size := max(round(seconds * own["rate"]), 1)):

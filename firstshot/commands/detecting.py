@@ -2,6 +2,7 @@
 
 import signal
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, BinaryIO
 
@@ -65,6 +66,8 @@ def detect(
     csv: Annotated[Path | None, Option(metavar="FILE", help="Write a row for every window here.")] = None,
     pictures: Annotated[Path | None, Option(metavar="DIR", help="Draw the worst anomalies here.")] = None,
     report: Annotated[Path | None, Option(metavar="FILE.html", help="Write a page to see and hear events on.")] = None,
+    state: Annotated[Path | None, Option(metavar="FILE", help="Go on from the last run, and skip its files.")] = None,
+    keep_audio: Annotated[Path | None, Option(metavar="DIR", help="Save events' audio here, up to 1 GB.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object a line.")] = False,
     fail_on_alarm: Annotated[bool, Option("--fail-on-alarm", help="Exit with status 3 after any alarm.")] = False,
     fail_on_warning: Annotated[bool, Option("--fail-on-warning", help="The same, after a warning too.")] = False,
@@ -80,20 +83,23 @@ def detect(
     from firstshot.monitor.detection import Detection, Outputs
     from firstshot.monitor.judge import Judge
     from firstshot.monitor.scan import RecordingScan
-    from firstshot.monitor.summary import Summary
+    from firstshot.monitor.state_file import in_sole_use, load_history
+    from firstshot.monitor.summary import History, Summary
 
     source = _stream_among(recordings) or recordings
     fails_on = ("alarm", "warning") if fail_on_warning else ("alarm",) if fail_on_alarm else ()
-    outputs = Outputs(csv, pictures, report, as_json, fails_on)
-    outputs.require_places()
-    fitted = Detector.load(model, config=config)
-    scan = RecordingScan(Judge(fitted, false_alarm_rate, channel, device), source, skips_unreadable=True)
-    detection = Detection(Summary(scan, model), outputs)
-    usual_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)  # a service is stopped as by Ctrl-C
-    try:
-        raise Exit(detection.run())
-    finally:
-        signal.signal(signal.SIGTERM, usual_handler)
+    outputs = Outputs(csv, pictures, report, state, keep_audio, as_json, fails_on)
+    outputs.require_places(recordings)
+    judge = Judge(Detector.load(model, config=config), false_alarm_rate, channel, device)
+    with in_sole_use(state) if state else nullcontext():
+        history = load_history(state, judge) if state else History()
+        scan = RecordingScan(judge, source, skips_unreadable=True, position=history.position if state else None)
+        detection = Detection(Summary(scan, model, history, keep_audio), outputs)
+        usual_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)  # a service is stopped as by Ctrl-C
+        try:
+            raise Exit(detection.run())
+        finally:
+            signal.signal(signal.SIGTERM, usual_handler)
 
 
 def _stream_among(recordings: list[Path]) -> BinaryIO | None:

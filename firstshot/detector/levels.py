@@ -1,5 +1,6 @@
 """Recorder or machine? A window's loudness and small spectrogram, beside those of the training audio."""
 
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -15,6 +16,7 @@ from firstshot.common.screening.sketch import dropout_level, quiet_level
 SILENCE_DB = -200
 AT_THE_PEAK = 0.999
 UNCLIPPED_PEAK_SAMPLES = 8  # that a smooth peak may hold
+SIGNATURE_SAMPLES = 256  # no microphone gives so many twice
 MOMENTS = 100  # in a window
 COLUMNS = 96
 BINS_PER_BAND = 2
@@ -47,6 +49,7 @@ class Loudness(NamedTuple):
     moments_db: np.ndarray  # the same for each moment
     peak: float
     at_peak: float  # the share of the samples that pile up there
+    signature: int  # of the samples from the peak on, which a repeated buffer gives again wherever it is cut
 
     @classmethod
     def of(cls, audio: Audio) -> Self:
@@ -55,10 +58,13 @@ class Loudness(NamedTuple):
         peak = float(sizes.max())
         rail = min(peak, 1) if audio.is_lossy else peak  # a lossy codec overshoots flat tops
         piled_up = max(int(np.count_nonzero(sizes >= AT_THE_PEAK * rail)) - UNCLIPPED_PEAK_SAMPLES, 0)
+        first = int(sizes[: max(len(sizes) - SIGNATURE_SAMPLES, 1)].argmax())
+        signature = zlib.crc32(samples[first : first + SIGNATURE_SAMPLES].tobytes())
         samples -= samples[0]  # so that a constant has a deviation of exactly 0
         count = max(min(MOMENTS, len(samples) // 2), 1)
         moments = samples[: len(samples) // count * count].reshape(count, -1)
-        return cls(float(_decibels(samples.std())), _decibels(moments.std(axis=1)), peak, piled_up / len(samples))
+        level_db = float(_decibels(samples.std()))
+        return cls(level_db, _decibels(moments.std(axis=1)), peak, piled_up / len(samples), signature)
 
 
 @dataclass(frozen=True)

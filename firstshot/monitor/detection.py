@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,16 +13,19 @@ from tqdm import tqdm
 from firstshot.common.audio.clip import window_count
 from firstshot.common.errors import UsageError
 from firstshot.common.storage.files import require_writable
-from firstshot.monitor.finding import ALARM, Event, Finding
+from firstshot.monitor.finding import Event, Finding
 from firstshot.monitor.output import records, text_lines
 from firstshot.monitor.output.event_report import EventReport, require_report_place
+from firstshot.monitor.output.kept_audio import KeptAudio
 from firstshot.monitor.output.pictures import Gallery
 from firstshot.monitor.output.records import STANDARD_OUTPUT, WindowTable, require_table_place, table_file
 from firstshot.monitor.rule import FEWEST_WINDOWS
 from firstshot.monitor.scan import with_progress
+from firstshot.monitor.state_file import save_history
 from firstshot.monitor.summary import Summary
 
 MOST_SEPARATE_CLIPS = 20
+SAVED_EVERY_SECONDS = 60  # while nothing happens, which spares a small computer's memory card
 UNREADABLE, RAISED, UNDECIDED, INTERRUPTED, PIPE_CLOSED = 1, 3, 4, 130, 141  # exit statuses
 
 
@@ -51,28 +55,36 @@ class Outputs:
     csv: Path | None = None
     pictures: Path | None = None
     report: Path | None = None
+    state: Path | None = None
+    kept_audio: Path | None = None
     as_json: bool = False
     fails_on: tuple[str, ...] = ()  # levels
 
-    def require_places(self) -> None:
+    def require_places(self, recordings: list[Path]) -> None:
         """Before any work."""
         if self.as_json and self.csv in STANDARD_OUTPUT:
             raise UsageError("--json and --csv cannot both go to the standard output. Give --csv a file.")
-        places = [each.absolute() for each in (self.csv, self.pictures, self.report) if each]
+        places = [
+            each.absolute() for each in (self.csv, self.pictures, self.report, self.state, self.kept_audio) if each
+        ]
         if len(set(places)) < len(places):
-            raise UsageError("Give --csv, --pictures and --report a place each.")
+            raise UsageError("Give --csv, --pictures, --report, --state and --keep-audio a place each.")
         if self.csv:
             require_table_place(self.csv)
         if self.report:
             require_report_place(self.report)
         if self.pictures:
             require_writable(self.pictures, "--pictures")
+        if self.kept_audio:
+            require_writable(self.kept_audio, "--keep-audio")
+            if any(self.kept_audio.resolve().is_relative_to(each.resolve()) for each in recordings):
+                raise UsageError("Give --keep-audio a folder outside the recordings, or its audio is heard again.")
 
     @property
     def outlast_the_reader(self) -> bool:
         """Whether there is still something to do once nobody reads the standard output."""
         has_table = self.csv is not None and self.csv not in STANDARD_OUTPUT
-        return has_table or bool(self.pictures or self.report or self.fails_on)
+        return has_table or bool(self.pictures or self.report or self.state or self.kept_audio or self.fails_on)
 
 
 class Detection:
@@ -82,8 +94,11 @@ class Detection:
         self._alarms = summary.history.alarms
         self._stdout = Terminal(sys.stdout)
         self._lines = Terminal(sys.stderr) if outputs.csv in STANDARD_OUTPUT else self._stdout
-        self._writers: list[Gallery | EventReport] = [Gallery(outputs.pictures, summary)] if outputs.pictures else []
-        self._writers += [EventReport(outputs.report, summary)] if outputs.report else []
+        self._report = EventReport(outputs.report, summary) if outputs.report else None
+        gallery = Gallery(outputs.pictures, summary) if outputs.pictures else None
+        self._writers = [each for each in (gallery, self._report) if each]
+        self._keep = KeptAudio(outputs.kept_audio).add if outputs.kept_audio else None
+        self._saved_at = time.monotonic()
         counts = [window_count(audio, self._profile.window) for audio in self._scan.files.values()]
         self._gives_verdicts = 0 < len(counts) <= MOST_SEPARATE_CLIPS and max(counts) < FEWEST_WINDOWS
 
@@ -101,34 +116,59 @@ class Detection:
             self._finish()
         if any(map(self._summary.counts, self._outputs.fails_on)):
             return RAISED
-        if self._outputs.fails_on and self._summary.is_undecided:
+        if self._outputs.fails_on and self._summary.is_undecided and not self._outputs.state:
             return UNDECIDED
         return stopped_by or (UNREADABLE if self._scan.unreadable else 0)
 
     def _table(self, stack: ExitStack) -> WindowTable | None:
         if (path := self._outputs.csv) is None:
             return None
-        file = self._stdout if path in STANDARD_OUTPUT else stack.enter_context(table_file(path, self._scan.is_stream))
-        return WindowTable(file, self._profile.names, self._summary.names_channels)
+        goes_on, columns = self._scan.is_stream or self._scan.is_continued, list(records.COLUMNS)
+        columns += ["channel"] * (self._scan.names_channels or (goes_on and self._scan.judge.hears_all))
+        columns += ["time"] * goes_on
+        if path in STANDARD_OUTPUT:
+            return WindowTable(self._stdout, self._profile.names, columns)
+        earlier = records.columns_in(path) if goes_on else []
+        file = stack.enter_context(table_file(path, goes_on))
+        return WindowTable(file, self._profile.names, earlier or columns, has_heading=bool(earlier))
 
     def _follow(self, table: WindowTable | None) -> int:
         """Return 0 once all audio has been heard."""
         if self._gives_verdicts and not self._outputs.as_json:
             self._lines.print(text_lines.HEADING)
+        if self._report and self._scan.is_stream:
+            self._report.write()
         for finding in with_progress(self._scan):
-            events = self._summary.add(finding)
-            self._add(finding, table)
+            events = self._summary.add(finding, self._keep)
+            if not finding.window.stalled_seconds:
+                self._add(finding, table)
             for event in events:
                 self._add_event(event)
+            self._save_if_due(finding, has_news=bool(events))
             if self._stdout.is_closed and (self._scan.is_stream or not self._outputs.outlast_the_reader):
                 return PIPE_CLOSED
         return 0
 
+    def _save_if_due(self, finding: Finding, has_news: bool) -> None:
+        """After a kill, files can be scored again and a stream cannot. So its evidence is saved at once."""
+        is_due = time.monotonic() - self._saved_at >= SAVED_EVERY_SECONDS
+        is_live, is_far = self._scan.is_stream, finding.score > finding.limits.far
+        if is_due or (is_live and (has_news or (is_far and not self._summary.is_alarmed))):
+            self._save_state()
+        if self._report and is_live and (is_due or has_news):
+            self._report.write()
+        if is_due:
+            self._saved_at = time.monotonic()
+
+    def _save_state(self) -> None:
+        if self._outputs.state:
+            save_history(self._summary.history, self._outputs.state, self._scan.judge)
+
     def _add(self, finding: Finding, table: WindowTable | None) -> None:
         for writer in self._writers:
             writer.add(finding)
-        if table:
-            table.add(finding, any(each.level == ALARM for each in self._alarms.open))
+        if table and self._scan.is_final(finding):
+            table.add(finding, self._summary.is_alarmed)
         if self._gives_verdicts and self._outputs.as_json:
             self._lines.print(records.verdict_json(finding, self._profile.names))
         elif self._gives_verdicts:
@@ -141,9 +181,9 @@ class Detection:
         elif not self._scan.is_stream:
             return
         if self._outputs.as_json:
-            self._lines.print(records.event_json(event, self._profile.names))
+            self._lines.print(records.event_json(event, self._profile.names, text_lines.advice(event, self._summary)))
         else:
-            self._lines.print(text_lines.event_line(event, self._summary.names_channels))
+            self._lines.print(text_lines.event_line(event, self._summary))
 
     def _finish(self) -> None:
         self._summary.is_running = False
@@ -153,5 +193,6 @@ class Detection:
             self._lines.print(records.summary_json(self._summary))
         else:
             self._lines.print("\n".join(text_lines.summary_lines(self._summary)))
+        self._save_state()  # once its events are told, so that a kill may repeat one and never loses it
         for writer in self._writers:
             writer.write()

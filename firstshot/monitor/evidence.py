@@ -1,5 +1,6 @@
 """The evidence for each kind and level of event, summed over windows, and where an event begins and ends."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -26,6 +27,8 @@ OUTRANKS = {
     (LEVEL_CHANGE, WARNING): [],
 }
 
+OnJoin = Callable[[Event, Finding], None]
+
 
 class Hit(NamedTuple):
     """A window that speaks for an event."""
@@ -47,12 +50,12 @@ class Evidence:
     first_position: int = 0
     steps: float = 0  # of the event's hits
 
-    def rise(self, hit: Hit, number: int) -> list[Finding]:
-        """Return the windows that join its event. A new event gets that number."""
+    def rise(self, hit: Hit, number: int, on_join: OnJoin | None) -> None:
+        """A new event gets that number."""
         self.total = min(self.total + hit.step, 1)
         self.hits = [*self.hits[1 - MOST_HITS :], hit]
         if self.total < FULL:
-            return []
+            return
         hits, end = self.hits if self.event else _without_strays(self.hits), hit.finding.window.end_at
         findings = [each.finding for each in hits]
         if self.event is None:
@@ -67,7 +70,9 @@ class Evidence:
             gross=self.event.gross + sum(each.has_trouble or each.score > each.limits.gross for each in findings),
         )
         self.hits, self.steps = [], self.steps + sum(each.step for each in hits)
-        return findings
+        if on_join:
+            for finding in findings:
+                on_join(self.event, finding)
 
     def fall(self, step: float, is_resting: bool) -> Event | None:
         """Return the event if this clears it. The plainer it was, the sooner its absence is plain, but not at rest."""
@@ -114,8 +119,11 @@ class Alarms:
         waiting = [each for each in recent if each.level == ALARM and not each.event and each.total > WORTH_TELLING]
         return {each.kind: round(each.total, 2) for each in waiting}
 
-    def add(self, finding: Finding, rule: Rule) -> list[Event]:
-        """The events that this window ends, and those that it raises, which have no end yet."""
+    def add(self, finding: Finding, rule: Rule, on_join: OnJoin | None = None) -> list[Event]:
+        """The events that this window ends, and those that it raises, which have no end yet.
+
+        `on_join` gets each window that turns out to belong to an event.
+        """
         self.windows += 1
         changed: list[Event | None] = []
         outranked = set()
@@ -129,7 +137,7 @@ class Alarms:
             elif step < 0:
                 changed.append(own.fall(step, is_of_sound and heard.is_resting))
             elif step > 0:
-                own.rise(Hit(self.windows, step, heard), self.events + 1)
+                own.rise(Hit(self.windows, step, heard), self.events + 1, on_join)
             if own.event:
                 outranked.update(OUTRANKS[own.kind, own.level])
             if own.event and not was_open:

@@ -63,19 +63,19 @@ class Window:
     earlier_seconds: float = 0  # of all the audio before this file
     time: datetime | None = None  # at its start
     is_evidence: bool = True  # not the part of a window at the end of all input, which may yet go on
-    stalled_seconds: float = 0  # it then only stands for that time, in which a stream has sent nothing
+    stalled_seconds: float = 0  # it then only stands for that time, in which no audio has come
 
     @property
     def start_at(self) -> Moment:
-        return self._moment(0)
+        return self._moment(0, 0)
 
     @property
     def end_at(self) -> Moment:
-        return self._moment(self.audio.seconds)
+        return self._moment(self.audio.seconds, self.stalled_seconds)
 
     @property
     def has_audio(self) -> bool:
-        return self.file != STREAM or self.audio.format != ""
+        return not self.stalled_seconds and (self.file != STREAM or self.audio.format != "")
 
     def without_audio(self) -> Self:
         audio = self.audio
@@ -83,11 +83,9 @@ class Window:
             self, audio=unloaded(self.file, audio.native_rate, audio.channels, audio.start_seconds, audio.frames)
         )
 
-    def _moment(self, offset: float) -> Moment:
+    def _moment(self, offset: float, waited: float) -> Moment:
         seconds = self.audio.start_seconds + offset
-        time = self.time and self.time + timedelta(
-            seconds=self.stalled_seconds if self.stalled_seconds and offset else offset
-        )
+        time = self.time and self.time + timedelta(seconds=offset + waited)
         return Moment(self.file, round(seconds, DIGITS), round(self.earlier_seconds + seconds, DIGITS), time)
 
 
@@ -110,6 +108,7 @@ class Finding:
     gain_db: float | None = None  # that change, if the whole spectrum has moved
     explanation: Explanation | None = None  # for a flagged window, if the system can give one
     is_interrupted: bool = False  # a part of it has no signal, as when the machine stops or starts
+    is_repeated: bool = False  # its samples are those of the windows before
     is_resting: bool = False  # far quieter than the machine at its loudest
     microphones: int = 1  # that were judged alone, each with the full chance of a flag
     other_channels: "Finding | None" = None  # what those hear while `channel` has no signal or is clipped
@@ -218,6 +217,10 @@ def explained(finding: Finding, gain_db: float | None) -> str:
     match finding.status:
         case Status.NORMAL:
             return ""
+        case Status.NO_SIGNAL if finding.window.stalled_seconds:
+            return "no audio arrives: a stopped recorder, or a broken connection"
+        case Status.NO_SIGNAL if finding.is_repeated:
+            return "the same samples come again and again: a recorder or a driver that hangs"
         case Status.NO_SIGNAL if finding.is_interrupted:
             return "the signal drops out for a part of the window: a loose cable, or a recorder that loses samples"
         case Status.NO_SIGNAL:

@@ -34,6 +34,10 @@ class LoadedWindow(NamedTuple):
     def channels(self) -> Channels:
         return tuple(self.troubles)
 
+    @property
+    def signature(self) -> int:
+        return sum(each.signature for each in self.loudness.values())
+
     def on_working_channels(self) -> "LoadedWindow":
         return self._replace(troubles={channel: None for channel, trouble in self.troubles.items() if not trouble})
 
@@ -45,6 +49,11 @@ class Judge:
         self.channels = tuple(detector.fitted_.channels) if channel is None else (channel,)
         self.calibration = detector.calibration(self.false_alarm_rate, self.channels)
         self.detector = detector
+        is_chosen = {channel, detector.channel, *(each.recipe.channel for each in detector.fitted_.members)} != {None}
+        # A model of mono recordings cannot know which channel of a new one is its microphone.
+        self.hears_all = (
+            not is_chosen and self.channels == (0,) and all(each.channels == 1 for each in self.profile.recorders)
+        )
         self._context = replace(detector.new_context(), device=device)
         self.threads = self._context.threads
         self.healthy_scores = detector.assess([], self.channels)[0].unseen  # of training windows
@@ -65,7 +74,11 @@ class Judge:
             if member.recipe.channel is not None:
                 window.audio.on_channel(member.channel)  # refuses a file without it
         audio = window.audio.loaded()
-        loudness = {each: Loudness.of(audio.on_channel(each)) for each in self.channels if each < audio.channels}
+        channels = [each for each in range(audio.channels) if each in self.channels or self.hears_all]
+        loudness = {each: Loudness.of(audio.on_channel(each)) for each in channels}
+        if self.hears_all:  # a copy of a channel is no further microphone
+            firsts = {(own.signature, own.level_db): each for each, own in reversed(loudness.items())}
+            loudness = {each: own for each, own in loudness.items() if each in firsts.values()}
         return LoadedWindow(window, audio, {each: self._trouble(each, own) for each, own in loudness.items()}, loudness)
 
     def _trouble(self, channel: int, loudness: Loudness) -> Status | None:
@@ -109,9 +122,11 @@ class Judge:
 
     def _scores(self, channels: Channels, audio: Sequence[Audio]) -> list[tuple[float, int]]:
         """Each score, with the channel that gave it. Those of fewer channels are put on the scale of all."""
+        if self.hears_all and len(channels) > 1:
+            return list(map(max, *(self._scores((each,), audio) for each in channels)))
         scored, winners = self.detector.assess(audio, channels, self._context)
         scores = scored.test
-        if channels != self.channels:
+        if channels != self.channels and not self.hears_all:
             own = scored.calibrate(self.false_alarm_rate)
             stretch = self.calibration.spread / max(own.spread, MIN_SPREAD)
             scores = self.calibration.threshold + stretch * (scores - own.threshold)
@@ -121,7 +136,8 @@ class Judge:
         flagged = score > self.calibration.threshold
         profile, loudness = self.profile.on(channel), loaded.loudness[channel]
         status = Status.ANOMALY if flagged else Status.NORMAL
-        finding = Finding(loaded.window, channel, score, flagged, status, score, self.limits[channel])
+        limits, microphones = (self.limits[0], len(loaded.channels)) if self.hears_all else (self.limits[channel], 1)
+        finding = Finding(loaded.window, channel, score, flagged, status, score, limits, microphones=microphones)
         for status in (Status.NO_SIGNAL, Status.CLIPPED):
             if affected := [each for each, trouble in loaded.troubles.items() if trouble is status]:
                 return replace(finding, channel=affected[0], status=status)

@@ -6,8 +6,9 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from firstshot.monitor.evidence import Alarms
+from firstshot.monitor.evidence import Alarms, OnJoin
 from firstshot.monitor.finding import ALARM, FAULT, Event, Finding, Moment, Status
+from firstshot.monitor.position import Position
 from firstshot.monitor.rule import Rule
 from firstshot.monitor.scan import RecordingScan
 
@@ -62,6 +63,7 @@ class Trend:
 class History:
     """All that a watch carries on from window to window."""
 
+    position: Position = field(default_factory=Position)
     alarms: Alarms = field(default_factory=Alarms)
     ended: list[Event] = field(default_factory=list)
     trend: Trend = field(default_factory=Trend)
@@ -80,6 +82,7 @@ class Summary:
     scan: RecordingScan
     model: Path = Path()
     history: History = field(default_factory=History)
+    kept_audio: Path | None = None
     is_running: bool = True
     seconds: float = 0
     flagged: int = 0
@@ -91,16 +94,17 @@ class Summary:
         judge = self.scan.judge
         self.system, self.threshold, self.far = judge.detector.title, judge.calibration.threshold, judge.far
         self.trend, self._rule = self.history.trend, Rule.of(judge)
-        self.total_seconds = 0.0
+        self.total_seconds = self.scan.position.elapsed
 
-    def add(self, finding: Finding) -> list[Event]:
+    def add(self, finding: Finding, on_join: OnJoin | None = None) -> list[Event]:
         """The events that this window ends, and those that it raises, which have no end yet."""
-        events = self.history.alarms.add(finding, self._rule) if finding.window.is_evidence else []
+        events = self.history.alarms.add(finding, self._rule, on_join) if finding.window.is_evidence else []
         ended = [each for each in events if each.end_at]
         self.history.ended = [*self.history.ended, *(each.without_audio() for each in ended)][-MOST_EVENTS:]
         self.reported.update((each.level, each.kind) for each in ended)
-        if not finding.window.stalled_seconds:
+        if self.scan.is_final(finding):
             self.trend.add(finding)
+        if not finding.window.stalled_seconds:
             self.far_windows += finding.score > finding.limits.far
             self.seconds += finding.window.new_seconds
             self.total_seconds = finding.window.end_at.elapsed
@@ -114,7 +118,7 @@ class Summary:
 
     @property
     def names_channels(self) -> bool:
-        return len(self.scan.judge.channels) > 1
+        return self.scan.names_channels
 
     @property
     def events(self) -> list[Event]:
@@ -124,6 +128,10 @@ class Summary:
         """By kind: the events of that level that are open, or have ended in this run."""
         ended = Counter({kind: count for (own, kind), count in self.reported.items() if own == level})
         return ended + Counter(each.kind for each in self.history.alarms.open if each.level == level)
+
+    @property
+    def is_alarmed(self) -> bool:
+        return any(each.level == ALARM for each in self.history.alarms.open)
 
     @property
     def is_undecided(self) -> bool:

@@ -25,7 +25,7 @@ def watch(
     summary = Summary(scan)
 
     def events() -> Iterator[Event]:
-        for finding in scan:
+        for finding in scan.with_stalls():
             yield from (event for event in summary.add(finding) if event.end_at or scan.is_stream)
         yield from summary.history.alarms.open
 

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-from hums import hum
+from hums import hum, write
 
 from firstshot.detector import Detector
 
@@ -30,6 +30,13 @@ def humming_model():
 def played(script, first_seed=1000):
     """A second for each letter."""
     return np.concatenate([CHANGES[letter](first_seed + second) for second, letter in enumerate(script)])
+
+
+def endless_wav(samples):
+    """As ffmpeg writes it to a pipe."""
+    content = bytearray(Path(write("piped.wav", samples)).read_bytes())
+    content[4:8] = content[40:44] = b"\xff" * 4
+    return bytes(content)
 
 
 def rows_of(path):

@@ -58,7 +58,7 @@ def test_a_gross_fault_is_raised_by_its_fourth_window_and_leaves_out_earlier_fla
 
 def test_a_bang_long_before_a_fault_is_not_its_onset():
     (event,) = events_of([GROSS] + [FINE] * 20 + [FAR] * 10)
-    assert (times_of(event), event.severity) == (("alarm", 21, 27, 31), "medium")
+    assert (times_of(event), event.severity) == (("alarm", 21, 26, 31), "medium")
 
 
 def test_a_warning_hides_no_alarm_and_comes_back_if_the_change_stays():
@@ -92,7 +92,7 @@ def test_short_runs_raise_one_alarm_which_rests_do_not_clear(run, raised):
 
 def test_evidence_follows_the_length_of_the_audio():
     assert not events_of([GROSS] * 30, seconds=1)
-    assert events_of([GROSS] * 50, seconds=1)[0].raised_at.elapsed == 40
+    assert events_of([GROSS] * 50, seconds=1)[0].raised_at.elapsed == 39  # 97% is enough
     assert not events_of([FAR] * 7, Rule(5, 0.1))
 
 

@@ -83,6 +83,29 @@ def test_a_dead_microphone_leaves_the_other_channel_listening(caplog):
     assert "there is no channel 1" in caplog.text
 
 
+def test_a_mono_model_hears_each_distinct_channel_unless_one_is_chosen():
+    (event,) = events_in(np.c_[played("....."), played(".FFFF", 50)])
+    assert (event.kind, event.channel, event.worst.microphones) == ("fault", 1, 2)
+    assert not list(watch(humming_model(), "new.wav", channel=0))
+    assert events_in(np.c_[played("FFFF"), played("FFFF")])[0].worst.microphones == 1
+
+
+def test_short_runs_of_a_faulty_machine_raise_one_alarm_by_the_third():
+    def cycles(count, whine, seed):
+        quiet = [hum(seed + second, pitch=0) / 10 for second in range(15 * count)]
+        return [hum(seed + row, whine=whine) if row % 15 < 2 else each for row, each in enumerate(quiet)]
+
+    model = Detector().fit(cycles(5, 0, 0), sample_rate=16000)
+    (event,) = events_in(np.concatenate(cycles(4, 0.2, 100)), model)
+    assert (event.level, event.start, event.raised <= 32, event.is_open) == ("alarm", 0, True, True)
+
+
+def test_evidence_follows_the_length_of_the_files():
+    faulty = [write(f"faulty/{seed}.wav", played("F", seed)[: 16000 - (seed == 3)]) for seed in range(4)]
+    assert [each.level for each in watch(humming_model(), faulty)] == ["alarm"]
+    assert not list(watch(humming_model(), [write(f"short/{seed}.wav", hum(seed, 0.25)) for seed in range(12)]))
+
+
 @pytest.mark.parametrize(
     ("name", "rate", "channels", "notice"),
     [

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from humming_model import humming_model, objects_of, played, rows_of
+from humming_model import endless_wav, humming_model, objects_of, played, rows_of
 from hums import hum, write
 
 from firstshot.common.errors import InputError
@@ -31,13 +31,6 @@ def listener(*options):
     humming_model().save("model")
     command = [sys.executable, "-m", "firstshot", "detect", "--model", "model", *options]
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
-
-
-def endless_wav(samples):
-    """As ffmpeg writes it to a pipe."""
-    content = bytearray(Path(write("piped.wav", samples)).read_bytes())
-    content[4:8] = content[40:44] = b"\xff" * 4
-    return bytes(content)
 
 
 @pytest.mark.parametrize(("rest", "seconds_a_file"), [(0, 1), (0.1, 4), (0.3, 5), (0.3, 4), (0.8, 3), (0.8, 7)])

@@ -4,6 +4,7 @@ import csv
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from datetime import datetime
 from pathlib import Path
 from typing import Protocol
 
@@ -15,18 +16,19 @@ from firstshot.monitor.summary import Summary
 Fields = dict[str, object]
 
 FIRST_COLUMNS = ("file", "score", "decision", "start", "end", "view", "low_hz", "high_hz", "nearest_normal")
-SIGNATURE = ",".join(FIRST_COLUMNS).encode() + rb"(?:,status,alarm(?:,channel)?)?\r?\n"
+COLUMNS = (*FIRST_COLUMNS, "status", "alarm")
+SIGNATURE = ",".join(FIRST_COLUMNS).encode() + rb"(?:,status,alarm(?:,channel)?(?:,time)?)?\r?\n"
 STANDARD_OUTPUT = (Path("-"), Path("/dev/stdout"), Path("/dev/fd/1"), Path("/proc/self/fd/1"))
 DESCRIPTOR_FOLDERS = (Path("/dev"), Path("/dev/fd"))
 
 
-def event_json(event: Event, normal_names: Sequence[str]) -> str:
+def event_json(event: Event, normal_names: Sequence[str], advice: str) -> str:
     end_at = event.end_at
     fields = {
         "kind": event.kind,
         "level": event.level,
         "number": event.number,
-        "time": event.time and event.time.isoformat(timespec="seconds"),
+        "time": _iso(event.time),
         "elapsed": event.start_at.elapsed,
         "duration": event.duration,
         "file": str(event.file),
@@ -45,6 +47,7 @@ def event_json(event: Event, normal_names: Sequence[str]) -> str:
         "affected": event.affected,
         "gain_db": event.gain_db,
         "explanation": event.explanation,
+        "advice": advice,
         "worst": _window(event.worst, normal_names),
     }
     return json.dumps(fields)
@@ -100,23 +103,35 @@ def _window(finding: Finding, normal_names: Sequence[str]) -> Fields:
     return fields
 
 
+def _iso(time: datetime | None) -> str | None:
+    return time.isoformat(timespec="seconds") if time else None
+
+
 class Writable(Protocol):
     def write(self, text: str, /) -> object: ...
 
 
 class WindowTable:
-    def __init__(self, file: Writable, normal_names: Sequence[str], names_channels: bool) -> None:
-        self._rows = csv.writer(file, lineterminator="\n")
-        self._normal_names, self._names_channels = normal_names, names_channels
-        self._rows.writerow([*FIRST_COLUMNS, "status", "alarm", *(["channel"] if names_channels else [])])
+    def __init__(
+        self, file: Writable, normal_names: Sequence[str], columns: list[str], has_heading: bool = False
+    ) -> None:
+        self._rows = csv.DictWriter(file, columns, extrasaction="ignore", lineterminator="\n")
+        self._normal_names = normal_names
+        if not has_heading:
+            self._rows.writeheader()
 
-    def add(self, finding: Finding, is_raised: bool) -> None:
-        cause: list[object] = [""] * 4
-        if why := finding.explanation:
-            cause = [why.view, hertz(why.low_hz), hertz(why.high_hz), _as_text(self._normal_names[why.nearest])]
-        row = [_as_text(str(finding.file)), finding.score, int(finding.flagged)]
-        row += [f"{finding.start:.3f}", f"{finding.end:.3f}", *cause, finding.status.value, int(is_raised)]
-        self._rows.writerow([*row, finding.channel] if self._names_channels else row)
+    def add(self, finding: Finding, is_alarmed: bool) -> None:
+        row = _window(finding, self._normal_names) | {"alarm": int(is_alarmed), "time": _iso(finding.window.time)}
+        row |= {key: _as_text(str(row[key])) for key in ("file", "nearest_normal") if key in row}
+        self._rows.writerow(row | {"start": f"{finding.start:.3f}", "end": f"{finding.end:.3f}"})
+
+
+def columns_in(path: Path) -> list[str]:
+    """Of the table that is there, if any."""
+    if _is_device(path) or not path.exists():
+        return []
+    with path.open(encoding="utf-8", errors="replace") as file:
+        return next(csv.reader(file), [])
 
 
 def require_table_place(path: Path) -> None:
@@ -125,14 +140,13 @@ def require_table_place(path: Path) -> None:
 
 
 @contextmanager
-def table_file(path: Path, is_live: bool) -> Iterator[Writable]:
-    """An earlier table stays until the new one is whole. That of a live stream never is, so it grows in place."""
+def table_file(path: Path, goes_on: bool) -> Iterator[Writable]:
+    """An earlier table stays until the new one is whole. That of a watch that goes on grows in place."""
     with ExitStack() as stack:
-        mode = "a" if _is_device(path) else "w"
         if not _is_device(path):
             path.parent.mkdir(parents=True, exist_ok=True)
-            path = path if is_live else stack.enter_context(atomic(path.resolve()))
-        yield stack.enter_context(path.open(mode, 1, encoding="utf-8", errors="backslashreplace", newline=""))
+            path = path if goes_on else stack.enter_context(atomic(path.resolve()))
+        yield stack.enter_context(path.open("a", 1, encoding="utf-8", errors="backslashreplace", newline=""))
 
 
 def _is_device(path: Path) -> bool:

@@ -1,14 +1,18 @@
 """Verdicts, events and summaries, in words."""
 
+import os
+import shlex
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 from scipy.special import betaincinv
 
-from firstshot.common.audio.audio_files import STREAM, name_of
+from firstshot.common.audio.audio_files import STREAM, name_of, printable
 from firstshot.monitor.checking import Check
 from firstshot.monitor.finding import ALARM, FAULT, WARNING, Event, Finding, Moment, Status, explained
 from firstshot.monitor.judge import Judge
+from firstshot.monitor.output.kept_audio import folder_name
 from firstshot.monitor.rule import Rule
 from firstshot.monitor.summary import Summary
 
@@ -64,7 +68,10 @@ def title_of(event: Event, names_channels: bool) -> str:
 def times_of(event: Event) -> str:
     """A file is named where it is not the one before."""
     start = clock(event.start) if event.file == STREAM else f"{clock(event.start)} in {name_of(event.file)}"
+    start = f"{event.time:%Y-%m-%d %H:%M:%S} ({start})" if event.time else start
     times = f"From {start}, raised at {_after(event.start_at, event.raised_at)}"
+    if event.worst.window.stalled_seconds:  # the audio's clock stands still
+        return f"From {start}, for {clock(event.duration)}" + (" so far" if event.is_open else "")
     if event.end_at is None:
         return times
     end = _after(event.raised_at, event.end_at)
@@ -74,21 +81,45 @@ def times_of(event: Event) -> str:
 
 
 def details_of(event: Event) -> str:
+    if event.worst.window.stalled_seconds:
+        return event.explanation.capitalize()
     return f"{event.affected:,} of {event.windows:,} windows: {event.explanation}"
 
 
-def event_line(event: Event, names_channels: bool) -> str:
-    has_passed = event.is_cleared and event.file == STREAM  # it has been printed before
-    title = f"{'CLEARED' if has_passed else event.level.upper()} {event.number}: {title_of(event, names_channels)}"
-    return f"{title}, {event.severity} severity. {times_of(event)}. {details_of(event)}"
+def event_line(event: Event, summary: Summary) -> str:
+    is_live = summary.scan.is_stream  # it has then been printed before
+    word = "CLEARED" if is_live and event.is_cleared else "ENDED" if is_live and event.is_escalated else event.level
+    title = f"{word.upper()} {event.number}: {title_of(event, summary.names_channels)}, {event.severity} severity"
+    line = f"{title}. {times_of(event)}. {details_of(event)}"
+    return f"{line}. {words}" if word == ALARM and (words := advice(event, summary)) else line
 
 
 def advice(event: Event, summary: Summary) -> str:
-    """What to do if it is a false alarm."""
-    return ""
+    """The two commands that find the audio of a false alarm, and add it to the model."""
+    if event.worst.has_trouble:
+        return ""
+
+    def command(name: str, audio: object, *options: object) -> str:
+        place = f"./{audio}" if str(audio).startswith("-") and audio != STREAM else audio
+        return f"`{printable(shlex.join(map(str, ['firstshot', name, place, '--model', summary.model, *options])))}`"
+
+    if summary.kept_audio:
+        folder = summary.kept_audio / folder_name(event)
+        first = f"hear it with {command('detect', folder, '--report', 'event.html')}"
+    elif STREAM in (event.file, last := (event.end_at or event.raised_at).file):
+        folder, first = Path("kept"), f"keep such audio with {command('detect', STREAM, '--keep-audio', 'kept')}"
+    else:
+        files = os.path.relpath(os.path.commonpath([event.file.absolute(), last.absolute()]))
+        folder, first = (
+            Path("kept", folder_name(event)),
+            f"cut it out with {command('detect', files, '--keep-audio', 'kept')}",
+        )
+    return f"If the machine is healthy, {first}, and add it with {command('fit', folder, '--add')}."
 
 
 def summary_lines(summary: Summary) -> Iterator[str]:
+    if summary.scan.is_continued and not summary.windows:
+        yield f"No new audio, after {clock(summary.total_seconds)} in earlier runs."
     yield (
         f"{summary.system} flagged {summary.flagged:,} of {summary.windows:,} windows "
         f"({summary.flagged / max(summary.windows, 1):.0%}), at scores above {summary.threshold:.3g}."
@@ -107,7 +138,7 @@ def summary_lines(summary: Summary) -> Iterator[str]:
     for kind, evidence in summary.history.alarms.pending.items():
         yield (
             f"When the audio ended, there was {evidence:.0%} of the evidence for an alarm: {TITLES[kind].lower()}. "
-            "Score it again together with what follows."
+            + ("The next run goes on from there." if summary.scan.is_continued else "--state would carry it on.")
         )
     if summary.scan.unreadable:
         yield f"{counted(len(summary.scan.unreadable), 'recording')} could not be scored in full."
