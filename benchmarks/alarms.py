@@ -2,7 +2,7 @@
 
     python benchmarks/alarms.py --healthy washer/ --wearing bearing/ --labelled valve/
 
-A healthy or wearing machine has its recordings in order, in `earlier/`, which is fitted, and `later/`, which is watched.
+A healthy or wearing machine has its recordings in order: `earlier/` is fitted, and `later/` is watched.
 A labelled one has `train/`, and either `healthy/` and `faulty/`, or `test/` with DCASE's names.
 """
 

@@ -152,8 +152,8 @@ class Detection:
     def _save_if_due(self, finding: Finding, has_news: bool) -> None:
         """After a kill, files can be scored again and a stream cannot. So its evidence is saved at once."""
         is_due = time.monotonic() - self._saved_at >= SAVED_EVERY_SECONDS
-        is_live, is_far = self._scan.is_stream, finding.score > finding.limits.far
-        if is_due or (is_live and (has_news or (is_far and not self._summary.is_alarmed))):
+        is_live = self._scan.is_stream
+        if is_due or (is_live and (has_news or (finding.is_far and not self._summary.is_alarmed))):
             self._save_state()
         if self._report and is_live and (is_due or has_news):
             self._report.write()

@@ -136,7 +136,7 @@ class Alarms:
                 changed.insert(0, own.close(is_escalated=True))
             elif step < 0:
                 changed.append(own.fall(step, is_of_sound and heard.is_resting))
-            elif step > 0:
+            elif step > 0 and not (was_open and own.level == WARNING and heard.is_far):  # that is an alarm's onset
                 own.rise(Hit(self.windows, step, heard), self.events + 1, on_join)
             if own.event:
                 outranked.update(OUTRANKS[own.kind, own.level])

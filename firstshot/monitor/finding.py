@@ -131,6 +131,10 @@ class Finding:
         return self.start + self.window.audio.seconds
 
     @property
+    def is_far(self) -> bool:
+        return self.score > self.limits.far
+
+    @property
     def has_trouble(self) -> bool:
         """Whether the score says more about the recorder than about the machine."""
         return self.status in (Status.NO_SIGNAL, Status.CLIPPED)

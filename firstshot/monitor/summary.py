@@ -105,7 +105,7 @@ class Summary:
         if self.scan.is_final(finding):
             self.trend.add(finding)
         if not finding.window.stalled_seconds:
-            self.far_windows += finding.score > finding.limits.far
+            self.far_windows += finding.is_far
             self.seconds += finding.window.new_seconds
             self.total_seconds = finding.window.end_at.elapsed
             self.flagged += finding.flagged

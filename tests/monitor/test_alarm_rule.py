@@ -63,7 +63,7 @@ def test_a_bang_long_before_a_fault_is_not_its_onset():
 
 def test_a_warning_hides_no_alarm_and_comes_back_if_the_change_stays():
     warning, alarm, again = events_of([FLAGGED] * 60 + [GROSS] * 10 + [FLAGGED] * 30)
-    assert [times_of(each) for each in (warning, alarm)] == [("warning", 0, 12, 63), ("alarm", 60, 64, 70)]
+    assert [times_of(each) for each in (warning, alarm)] == [("warning", 0, 12, 60), ("alarm", 60, 64, 70)]
     assert (warning.is_escalated, alarm.is_cleared, again.level, again.is_open) == (True, True, "warning", True)
 
 
