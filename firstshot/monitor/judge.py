@@ -19,7 +19,8 @@ Channels = tuple[int, ...]
 # Healthy real machines stayed under 3 but for a way of running that training lacked, and a real valve's faults had 3
 # to 6. The score is in its experts' deviations already, and how widely it spreads tells only how well those agree.
 MULTIVIEW_LIMITS = Limits(far=3.2, gross=9)
-OTHER_LIMITS = Limits(far=FAR_DEVIATIONS, gross=3 * FAR_DEVIATIONS)  # in deviations of the calibration scores
+# Other systems' far is FAR_DEVIATIONS of the calibration scores, or more if they have a long tail, as a washer's have.
+FAR_QUANTILE, GROSS_TIMES = 0.99, 3
 
 
 class LoadedWindow(NamedTuple):
@@ -62,9 +63,15 @@ class Judge:
 
     def _limits(self, channel: int) -> Limits:
         """On the scale of the scores that are given out, which for several channels are in deviations."""
-        recipe, own = self.detector.fitted_.members[0].recipe, self.detector.calibration(channels=[channel])
-        is_multiview = recipe.method is MULTIVIEW and not recipe.backend and not self.detector.fitted_.ensembles
-        limits = np.array(MULTIVIEW_LIMITS) if is_multiview else own.location + own.spread * np.array(OTHER_LIMITS)
+        fitted, scored = self.detector.fitted_, self.detector.assess([], [channel])[0]
+        own, recipe = scored.calibrate(self.false_alarm_rate), fitted.members[0].recipe
+        if recipe.method is MULTIVIEW and not recipe.backend and not fitted.ensembles:
+            limits = np.array(MULTIVIEW_LIMITS)
+        else:
+            groups = np.arange(len(scored.calibration)) if scored.groups is None else scored.groups
+            others = scored.calibration[groups != groups[np.nanargmax(scored.calibration)]]  # no one stretch sets it
+            tail = np.nanquantile([own.location, *others], FAR_QUANTILE) - own.location
+            limits = own.location + max(FAR_DEVIATIONS * own.spread, tail) * np.array([1, GROSS_TIMES])
         limits = own.standardise(limits) if len(self.channels) > 1 else limits
         return Limits(*np.maximum(limits, self.calibration.threshold).tolist())
 
