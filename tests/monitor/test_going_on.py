@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import sys
 import time
 from datetime import datetime
@@ -219,3 +220,11 @@ def test_audio_is_kept_only_when_asked_only_of_events_and_within_limits(listen, 
     monkeypatch.setattr("firstshot.monitor.output.kept_audio.MOST_BYTES", 2.5 * 64000)
     assert "no more audio is kept" in listen(stream, "--keep-audio", "small").err
     assert len(list(Path("small").rglob("*.wav"))) == 2
+
+
+def test_a_stored_state_goes_on(cli):
+    stored = Path(__file__).parents[1] / "stored"
+    shutil.copy(stored / "state_v1.json", "state.json")
+    options = "--model", stored / "model_v1", "--state", "state.json", "--json"
+    *_, alarm, _ = objects_of(cli("detect", write("a.wav", played("FF", 9)), *options).out)
+    assert [alarm[key] for key in ("number", "file", "elapsed", "raised_file", "affected")] == [2, "-", 7, "a.wav", 4]
