@@ -7,13 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from firstshot.monitor.finding import ALARM, FAULT, WARNING, Event, Finding, Status, rank_of
-from firstshot.monitor.rule import ALARM_MEMORY, Rule
+from firstshot.monitor.rule import Rule
 
 FULL = 0.97  # a recorder's files may be a little short of a window
 EMPTY = 1e-9  # a sum of fractions may round to just above 0
 WORTH_TELLING, RECENT_WINDOWS = 0.5, 10  # of the evidence for an alarm, and since it last rose
 MOST_HITS = 48  # that wait for an event. A stream holds their audio.
 CLEARING_PACE = 0.4  # of the pace at which an event's evidence came: ten healthy windows clear a gross fault
+LONGEST_REST_SECONDS = 3600  # that an event outlasts; a judgement
 STRAY_SHARE, STRAY_GAP = 1 / 3, 3  # see `_without_strays`
 
 LEVEL_CHANGE = Status.LEVEL_CHANGE.value
@@ -74,10 +75,10 @@ class Evidence:
             for finding in findings:
                 on_join(self.event, finding)
 
-    def fall(self, step: float, is_resting: bool) -> Event | None:
+    def fall(self, step: float, rest_seconds: float) -> Event | None:
         """Return the event if this clears it. The plainer it was, the sooner its absence is plain, but not at rest."""
-        if self.event and is_resting:
-            step = max(step, -1 / ALARM_MEMORY)
+        if self.event and rest_seconds:
+            step = max(step, -rest_seconds / LONGEST_REST_SECONDS)
         elif self.event:
             step = min(step, -CLEARING_PACE * self.steps / self.event.windows)
         self.total += step
@@ -135,7 +136,7 @@ class Alarms:
             if (own.kind, own.level) in outranked and not (was_open and own.level == ALARM):
                 changed.insert(0, own.close(is_escalated=True))
             elif step < 0:
-                changed.append(own.fall(step, is_of_sound and heard.is_resting))
+                changed.append(own.fall(step, heard.window.new_seconds if is_of_sound and heard.is_resting else 0))
             elif step > 0 and not (was_open and own.level == WARNING and heard.is_far):  # that is an alarm's onset
                 own.rise(Hit(self.windows, step, heard), self.events + 1, on_join)
             if own.event:

@@ -90,6 +90,11 @@ def test_short_runs_raise_one_alarm_which_rests_do_not_clear(run, raised):
     assert (times_of(event)[:3], event.is_open) == (("alarm", 0, raised), True)
 
 
+def test_a_rest_clears_an_alarm_in_an_hour_whatever_the_window():
+    states = [events_of([GROSS] * 15 + [REST] * seconds, Rule(1, 0.1))[0].is_open for seconds in (3500, 3700)]
+    assert states == [True, False]
+
+
 def test_evidence_follows_the_length_of_the_audio():
     assert not events_of([GROSS] * 30, seconds=1)
     assert events_of([GROSS] * 50, seconds=1)[0].raised_at.elapsed == 39  # 97% is enough
