@@ -3,13 +3,15 @@
 import pkgutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from firstshot.common.audio.clip import Clip, Feature
+from firstshot.common.audio.front_ends import FAR_SUBTRACTED, Through
 from firstshot.common.dcase.dataset import Unit
 from firstshot.common.errors import InputError
+from firstshot.common.hooks import Hook, OwnOr
 
 if TYPE_CHECKING:
     from firstshot.common.system import Context, System
@@ -43,7 +45,34 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
     detector_fields: ClassVar[set[str]] = set()  # changing these keeps the trained network
+    training_only: ClassVar[set[str]] = set()  # a saved model scores without a user's code for these
     can_use_gpu: ClassVar[bool] = False
+    # What "auto" means on an edition with a far microphone. With "both", a system gets all channels as they are.
+    with_far_microphone: ClassVar[str] = "near"
+
+    front_end: Annotated[str | Hook, OwnOr("auto", "near", "far_subtracted", "both")] = "auto"
+    seeds: int = Field(default=1, ge=1, le=100)  # trainings to average
+
+    @field_validator("front_end")
+    @classmethod
+    def _can_use(cls, front_end: str | Hook) -> str | Hook:
+        if front_end == "both" and cls.with_far_microphone != "both":
+            raise ValueError("this system takes one sound, so give far_subtracted for a near and a far microphone")
+        return front_end
+
+    def on_edition(self, far_microphone: bool) -> Self:
+        is_open = far_microphone and self.front_end == "auto"
+        return self.model_copy(update={"front_end": self.with_far_microphone}) if is_open else self
+
+    @property
+    def uses_one_channel(self) -> bool:
+        return self.front_end in ("auto", "near")
+
+    def first_features(self, rate: int, channels: int) -> list[Feature]:
+        """`features` behind the front end, for clips with so many channels. A user's front end runs only later."""
+        if self.front_end == "far_subtracted" and channels > 1:
+            return [Through(FAR_SUBTRACTED, each) for each in self.features(rate)]
+        return self.features(rate) if self.uses_one_channel or (self.front_end == "both" and channels > 1) else []
 
     def group_of(self, machine: str) -> str:
         """Machines of one group share a network."""
@@ -83,6 +112,11 @@ class Settings(BaseModel):
     def caveats(self) -> list[str]:
         """Marks for every table that shows the method."""
         return []
+
+    @property
+    def description(self) -> dict[str, str]:
+        """What these settings change in `Method.description`."""
+        return {}
 
 
 class SharedSettings(Settings):

@@ -10,6 +10,7 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar
 import numpy as np
 
 from firstshot.common.audio.clip import Clip, Feature, features_key
+from firstshot.common.audio.front_ends import Through, unprocessed
 from firstshot.common.audio.parallel import extract
 from firstshot.common.audio.reading import Audio
 from firstshot.common.backends.backend import Backend, NormalFeatures
@@ -66,6 +67,8 @@ class Context:
     checkpoint_key: str = ""
     report: Callable[[float], object] = lambda fraction_done: None
     memo: dict[tuple[Feature, Audio], np.ndarray] = field(default_factory=dict)  # the features so far
+    # Clips of noise alone or of the clean machine, as in 2025: of all machines in `train`, and of the one in `fit`.
+    supplemental: Sequence[Clip] = ()
 
     def __post_init__(self) -> None:
         require_known("device", [self.device], DEVICES)
@@ -76,11 +79,16 @@ class Context:
 
     def features(self, feature: Feature, audio: Sequence[Audio]) -> np.ndarray:
         """(clips, ...), computed once."""
+        if made := unprocessed(audio):  # so that it is found, if it was computed when the clips were first read
+            return self.features(Through(made[0], feature), made[1])
         self.prefetch([feature], audio)
         return np.stack([self.memo[feature, each] for each in audio])
 
     def prefetch(self, features: Sequence[Feature], audio: Sequence[Audio]) -> None:
         """Make `features` quick for these clips or any part of them, reading each clip at most once."""
+        if made := unprocessed(audio):
+            self.prefetch([Through(made[0], each) for each in features], made[1])
+            return
         new = [each for each in audio if any((feature, each) not in self.memo for feature in features)]
         if not new:
             return

@@ -9,6 +9,7 @@ from typing import Self
 
 import numpy as np
 
+from firstshot.common.audio.front_ends import Through
 from firstshot.common.audio.reading import MIN_SECONDS, Audio
 from firstshot.common.storage.cache import digest
 from firstshot.common.storage.code_identity import code_digest, is_ours
@@ -64,7 +65,8 @@ def groups_of(clips: Sequence[Clip]) -> np.ndarray:
 
 def features_key(feature: Feature, audio: Sequence[Audio], system_key: str = "") -> str:
     """Of a feature that is not the kit's, the system's key covers the code."""
-    code = code_digest(feature.__module__) if is_ours(feature.__module__) else system_key
+    module = (feature.feature if isinstance(feature, Through) else feature).__module__
+    code = code_digest(module) if is_ours(module) else system_key
     return digest(repr(feature), code, [each.content_key for each in audio])
 
 
@@ -82,11 +84,12 @@ def window_count(audio: Audio, seconds: float) -> int:
 def windows_of(audio: Audio, seconds: float) -> Iterator[Audio]:
     """Windows of one length, since a frame more or less moves the scores of some systems.
 
-    What is left at the end gets a whole window that reaches back. A shorter recording stays as it is.
+        What is left at the end gets a whole window that reaches back. A shorter recording stays as it is.
 
-    >>> from firstshot.common.audio.reading import audio_from
-    >>> [[each.start_seconds for each in windows_of(audio_from(np.zeros(frames), 100), 1)] for frames in (205, 230)]
-    [[0.0, 1.0], [0.0, 1.0, 1.3]]
+        >>> from firstshot.common.audio.front_ends import Through
+    from firstshot.common.audio.reading import audio_from
+        >>> [[each.start_seconds for each in windows_of(audio_from(np.zeros(frames), 100), 1)] for frames in (205, 230)]
+        [[0.0, 1.0], [0.0, 1.0, 1.3]]
     """
     size = min(frames_of_window(audio, seconds), audio.frames)
     for number in range(window_count(audio, seconds)):

@@ -99,7 +99,13 @@ class Audio:
     @property
     def fingerprint(self) -> str:
         """A hash of the channel's samples and their rate, whatever holds them. The first use reads them all."""
-        return self._fingerprints_of(range(self.channel, self.channel + 1))[0]
+        known = self.whole_track and self.whole_track.fingerprint()
+        return known or self._fingerprints_of(range(self.channel, self.channel + 1))[0]
+
+    @property
+    def whole_track(self) -> Track | None:
+        """Where its samples come from, unless it is only a piece of that."""
+        return self._track if self.frames == self._track.frames else None
 
     @property
     def content_key(self) -> str:
@@ -139,7 +145,7 @@ class Audio:
         if isinstance(self._track, ArrayTrack):
             return self
         samples = np.ascontiguousarray(self._track.read(self._first, self._first + self.frames, slice(None)))
-        return replace(self, _track=ArrayTrack(**self._description(), samples=samples), _first=0)
+        return replace(self, _track=ArrayTrack(**self.description(), samples=samples), _first=0)
 
     def sharing(self) -> Self:
         """The same audio, which keeps what `derived` computes for as long as it lives."""
@@ -156,7 +162,7 @@ class Audio:
     def with_samples(self, samples: np.ndarray) -> Self:
         """Other samples, as (channels, frames) at the native rate, from the same source and starting time."""
         channels, frames = samples.shape
-        description = self._description(channels=channels, frames=frames)
+        description = self.description(channels=channels, frames=frames)
         track = ArrayTrack(**description, samples=samples, edit=uuid.uuid4())
         return type(self)(track, min(self.channel, channels - 1), frames)
 
@@ -203,7 +209,7 @@ class Audio:
         track = FILE_TRACKS[header["kind"]](source=path.absolute(), **header["track"])
         return cls(track, 0, track.frames, _fingerprints=dict(enumerate(header["fingerprints"]))).on_channel(channel)
 
-    def _description(self, **changes: Any) -> dict[str, Any]:
+    def description(self, **changes: Any) -> dict[str, Any]:
         """The fields of a track that holds just this stretch."""
         shared = {name: getattr(self._track, name) for name in Track.__dataclass_fields__}
         start_seconds = None if self.offset is None else self.start_seconds
@@ -211,7 +217,7 @@ class Audio:
 
     def _at_rate(self, rate: int) -> Self:
         bandwidth = min(self.highest_hz / (rate / 2), 1)
-        description = self._description(rate=rate, frames=self.length(rate), bandwidth=bandwidth)
+        description = self.description(rate=rate, frames=self.length(rate), bandwidth=bandwidth)
         track = ResampledTrack(
             **description, original=self._track, stretch=range(self._first, self._first + self.frames)
         )

@@ -45,6 +45,10 @@ class Track(ABC):
     def read(self, start: int, stop: int, channels: slice) -> np.ndarray:
         """(channels, frames), for 0 <= start < stop <= frames. Integers or floats, which others may share."""
 
+    def fingerprint(self) -> str | None:
+        """What stands for the hash of samples that would first have to be computed."""
+        return None
+
 
 @dataclass(frozen=True, kw_only=True)
 class ArrayTrack(Track):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field, TypeAdapter, ValidationError
@@ -11,6 +12,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 from firstshot.common.backends.fusion import Ensemble
 from firstshot.common.errors import UsageError, require_known
 from firstshot.common.storage.yaml_files import describe
+from firstshot.config.own_settings import as_hook
 from firstshot.config.recipe import Recipe
 
 _WEIGHTS = TypeAdapter(dict[str, Annotated[float, Field(gt=0, le=1e9)]])
@@ -23,6 +25,7 @@ class Change(NamedTuple):
     name: str  # of a system, a family of systems or an ensemble
     key: str
     value: Any
+    folder: Path = Path()  # that the file of a user's code is relative to
 
 
 @dataclass
@@ -61,12 +64,13 @@ class Config:
             raise UsageError(f"'{name}' cannot name {kind}. Take a new name of letters, digits, '_' and '-'.")
 
     def apply(self, change: Change) -> None:
-        name, key, value = change
+        name, key, value, folder = change
+        value = value if isinstance(value, str) else as_hook(value, folder)  # once, so that a family still shares a fit
         self.require_adjustable(name)
         if name in self.ensembles:
             self.ensembles[name] = reweighted(self.ensembles[name], change)
         for each in self.family_of(name):
-            self.recipes[each] = self.recipes[each].changed(name, key, value)
+            self.recipes[each] = self.recipes[each].changed(name, key, value, folder)
 
 
 def reweighted(ensemble: Ensemble, change: Change) -> Ensemble:
@@ -86,8 +90,8 @@ def checked_weights(name: str, weights: Mapping[str, Any]) -> dict[str, float]:
 def parse_change(target: str, value: Any) -> Change:
     """From `system.key` or `system.key.entry`.
 
-    >>> parse_change("thuee_nfcdee.groups.pump", "periodic")
-    Change(name='thuee_nfcdee', key='groups', value={'pump': 'periodic'})
+    >>> parse_change("thuee_nfcdee.groups.pump", "periodic")  # doctest: +ELLIPSIS
+    Change(name='thuee_nfcdee', key='groups', value={'pump': 'periodic'}, folder=...)
     """
     name, *keys = target.strip().split(".", 2)
     if not keys:

@@ -1,32 +1,39 @@
 """A user's feature function as a system, with a back end of their choice."""
 
-import inspect
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
+from inspect import Parameter
 from typing import Any, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
-from firstshot.common.audio.clip import Clip
+from firstshot.common.audio.clip import Clip, features_key
 from firstshot.common.audio.reading import Audio
 from firstshot.common.backends.backend import Backend
 from firstshot.common.dcase.dataset import Unit
 from firstshot.common.dcase.editions import Edition
 from firstshot.common.errors import InputError
 from firstshot.common.method import Cost, Method, Settings, audio_seconds
+from firstshot.common.progress_bars import progress
 from firstshot.common.state import Arrays, State
 from firstshot.common.storage.cache import Cache, digest
 from firstshot.common.system import Context, FeatureSystem, System, as_features, require_usable
 from firstshot.config.own_code import OwnCode
+from firstshot.config.own_settings import keywords_of, require_call
 from firstshot.config.recipe import Recipe, backend_name, recipes_of
 
 FeatureFunction = Callable[[np.ndarray, int], Any]  # from samples and their rate to (values,) or (bands, values)
 
 
 class FunctionSettings(Settings):
+    """Any further ones are keywords for the function."""
+
+    model_config = ConfigDict(extra="allow")
+
     sample_rate: int = Field(default=0, ge=0, le=384_000)  # 0 takes the lowest rate of the training clips
+    batch_size: int = Field(default=0, ge=0, le=4096)  # from 1 on, the function gets (clips, samples) of one length
 
     def cost(self, training: Sequence[Any], scored: Sequence[Any]) -> Cost:
         return Cost(0, audio_seconds(scored) / 500)
@@ -39,17 +46,34 @@ class FunctionFeature:
     function: FeatureFunction = field(repr=False, compare=False)
     rate: int = 0  # 0 is the clip's own
     shape: tuple[int, ...] | None = None  # that of the first training clip
-
-    def __post_init__(self) -> None:
-        try:
-            with suppress(ValueError):  # a compiled function may not tell its parameters
-                inspect.signature(self.function).bind("samples", "rate")
-        except TypeError:
-            raise InputError(f"{self.title} is no function of (samples, rate). Give it those two parameters.") from None
+    batch_size: int = 0
 
     def __call__(self, audio: Audio) -> np.ndarray:
-        origin, rate = f"{self.title} gave", self.rate or audio.native_rate
-        features = as_features(self.function(audio.read(rate), rate), origin)
+        if self.batch_size:
+            return self._batch([audio])[0]
+        rate = self.rate or audio.native_rate
+        return self._checked(self.function(audio.read(rate), rate), audio)
+
+    def in_batches(self, audio: Sequence[Audio]) -> np.ndarray:
+        """Only clips of one length share a batch, since padding would make one clip's features depend on the others."""
+        lengths, size = np.array([each.length(self.rate) for each in audio]), self.batch_size
+        alike = [np.flatnonzero(lengths == length).tolist() for length in np.unique(lengths)]
+        batches = [rows[start : start + size] for rows in alike for start in range(0, len(rows), size)]
+        features: dict[int, np.ndarray] = {}
+        for rows in progress("Reading clips", batches, len(batches)):
+            features |= zip(rows, self._batch([audio[row] for row in rows]), strict=True)
+        return np.stack([features[row] for row in range(len(audio))])
+
+    def _batch(self, audio: Sequence[Audio]) -> list[np.ndarray]:
+        origin, rate = f"{self.title} gave", self.rate or audio[0].native_rate
+        rows = as_features(self.function(np.stack([each.read(rate) for each in audio]), rate), origin)
+        if rows.shape[:1] != (len(audio),):
+            raise InputError(f"{origin} the shape {rows.shape} for a batch of {len(audio)}. Give each clip one row.")
+        return list(map(self._checked, rows, audio))
+
+    def _checked(self, given: Any, audio: Audio) -> np.ndarray:
+        origin = f"{self.title} gave"
+        features = as_features(given, origin)
         require_usable(features, origin, str(audio))
         if self.shape not in (None, features.shape):
             raise InputError(
@@ -76,6 +100,10 @@ class FunctionSystem(FeatureSystem[FunctionSettings]):
 
     def embed(self, network: State, detector: State, audio: Sequence[Audio]) -> Arrays:
         feature = replace(self._feature, rate=detector.notes["sample_rate"], shape=tuple(detector.notes["shape"]))
+        if feature.batch_size:
+            key = partial(features_key, feature, audio, self.context.checkpoint_key)
+            state = self.context.cache.fetch("features", key, lambda: State({"features": feature.in_batches(audio)}))
+            return {self.name: state.arrays["features"]}
         return {self.name: replace(self.context, threads=1).features(feature, audio)}  # it need not be thread-safe
 
 
@@ -96,21 +124,32 @@ class FunctionRecipe(Recipe):
         """Its result for one clip also shows weights that a library reads without Python's `open`."""
         with self.running():
             sample = replace(self._feature(), rate=self.settings.sample_rate)(units[0].train[0].audio)
-        return replace(self, inputs=digest(super().bound_to(units, edition, cache).inputs, sample.tolist()))
+        bound = super().bound_to(units, edition, cache)
+        return replace(bound, inputs=digest(bound.inputs, sample.tolist()))
 
-    def system(self, context: Context) -> System:
+    def single_system(self, context: Context) -> System:
         return FunctionSystem(self.output, self.settings, context, self._feature(), self.backend)
 
     @property
     def title(self) -> str:
         return super().title if self.source else getattr(self.function, "__name__", "The feature function")
 
-    def _feature(self) -> FunctionFeature:
-        function: Any = self.source.load() if self.source else self.function
-        return FunctionFeature(digest(self.code.key, repr(self.function)), self.title, function)
+    @property
+    def _function(self) -> Any:
+        return self.source.load() if self.source else self.function
 
-    def _part_with(self, key: str) -> Settings | Backend:
-        return self.settings if key in FunctionSettings.model_fields else self.backend
+    def _feature(self) -> FunctionFeature:
+        keywords = self.settings.model_extra or {}
+        require_call(self._function, self.title, "samples", "rate", **keywords)
+        identity, function = digest(self.code.key, repr(self.function), keywords), partial(self._function, **keywords)
+        return FunctionFeature(identity, self.title, function, batch_size=self.settings.batch_size)
+
+    def _parts(self) -> dict[str, Settings | Backend]:
+        return super()._parts() | dict.fromkeys(FunctionSettings.model_fields, self.settings)
+
+    def _keywords(self) -> dict[str, tuple[Settings | Backend, Parameter]]:
+        own = keywords_of(self._function, positional=2)
+        return super()._keywords() | {key: (self.settings, each) for key, each in own.items()}
 
 
 def function_recipe(source: OwnCode | FeatureFunction, backend: Backend) -> Recipe:

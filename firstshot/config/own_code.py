@@ -19,6 +19,7 @@ from types import ModuleType
 from typing import Any, Self
 
 from firstshot.common.errors import InputError, UsageError
+from firstshot.common.hooks import Hook
 from firstshot.common.state import State
 from firstshot.common.storage.cache import Cache, digest
 from firstshot.common.storage.code_identity import CodeIdentity, is_ours, version_of
@@ -31,7 +32,7 @@ _running: list["OwnCode"] = []
 
 
 @dataclass(frozen=True)
-class OwnCode:
+class OwnCode(Hook):
     path: Path
     attribute: str
     _modules: dict[str, ModuleType] = field(default_factory=dict, compare=False, repr=False)
@@ -58,6 +59,14 @@ class OwnCode:
         return f"{self.path.name}:{self.attribute}"
 
     def load(self) -> Any:
+        return self._loaded
+
+    @property
+    def key(self) -> str:
+        return self.identity.key
+
+    @cached_property
+    def _loaded(self) -> Any:
         parts = self.path.relative_to(self._root).with_suffix("").parts
         with self.running():
             module = importlib.import_module(".".join([PACKAGE, *parts]))
@@ -110,6 +119,9 @@ class OwnCode:
         except InputError:
             raise
         except (Exception, SystemExit) as error:
+            files = {frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)}
+            if str(self.path) not in files and any(str(each.path) in files for each in _running):
+                raise  # for another file of the same system to tell
             raise InputError(f"{self.path} failed.\n{self._traceback(error)}") from error
         finally:
             _running.pop()

@@ -40,11 +40,11 @@ def resolve_config(preset: str, file: Path | None = None, assignments: Assignmen
     config = Config(recipes, dict(ENSEMBLES))
     add_plugins(config, preset)
 
-    content = read_mapping(file) if file else {}
+    content, folder = (read_mapping(file), file.parent) if file else ({}, Path())
     with blaming(file):
         systems = block("systems", content.pop("systems", None))
         ensembles = block("ensembles", content.pop("ensembles", None))
-        pending = {str(file): _changes_in(content)}
+        pending = {str(file): [each._replace(folder=folder) for each in _changes_in(content)]}
     with blaming(SET_OPTION):
         pending[SET_OPTION] = _changes_in(assignments)
 
@@ -52,7 +52,7 @@ def resolve_config(preset: str, file: Path | None = None, assignments: Assignmen
     _apply(pending, config, [*config.families, *config.recipes])
     for name, fields in systems.items():
         with blaming(file):
-            add_system(config, name, fields, file.parent if file else Path(), preset)
+            add_system(config, name, fields, folder, preset)
         _apply(pending, config, [name, *config.family_of(name)])
     for name, members in ensembles.items():
         with blaming(file):
@@ -116,13 +116,13 @@ def add_system(config: Config, name: str, fields: object, folder: Path, preset: 
     for each, recipe in recipes.items():
         recipe = replace(recipe, family=name)
         for key, value in settings.items():
-            recipe = recipe.changed(name, key, value)
+            recipe = recipe.changed(name, key, value, folder)
         config.recipes[each] = recipe
 
 
 def features_recipe(config: Config, source: str | FeatureFunction, chosen: object, folder: Path) -> Recipe:
     """`source` is a function, `file.py:function`, a system's name, or a folder of embeddings."""
-    backend = backend_named(chosen)
+    backend = backend_named(chosen, folder)
     if callable(source):
         return function_recipe(source, backend)
     if source in config.recipes:

@@ -185,9 +185,10 @@ class StoredRecipe(Recipe):
             raise InputError(f"{self.folder} is not {kind}. Paths are relative to the config file.")
         lookup = stored_embeddings(self.folder, units) if self.backend else stored_scores(self.folder, units, edition)
         values, calibration = (np.array(list(each.values())) for each in (lookup.values, lookup.calibration))
-        return replace(self, lookup=lookup, inputs=State({"values": values, "calibration": calibration}).checksum)
+        checksum = State({"values": values, "calibration": calibration}).checksum
+        return replace(self.with_inputs(cache), lookup=lookup, inputs=checksum)
 
-    def system(self, context: Context) -> System:
+    def single_system(self, context: Context) -> System:
         stored = StoredSystem(self.output, context, self.lookup)
         return stored if self.backend is None else WithBackend(stored, self.output, self.backend)
 
@@ -197,6 +198,11 @@ class StoredRecipe(Recipe):
 
     def models(self, fitted: Sequence[Clip]) -> dict[str, str]:
         return self.lookup.origin.models
+
+    def changed(self, name: str, key: str, value: Any, folder: Path = Path()) -> Self:
+        if (new := super().changed(name, key, value, folder)).settings != self.settings:
+            raise UsageError(f"{name} reads stored values and no audio, so it takes no `{key}`. Leave that out.")
+        return new
 
     def with_backend(self, backend: Backend, name: str) -> Self:
         if self.backend is None:

@@ -21,7 +21,7 @@ from firstshot.common.system import Context, Explanation
 from firstshot.config.catalogue import Config, shared_fits
 from firstshot.config.features import FeatureFunction
 from firstshot.detector.fitting import SharedNetwork, channels_to_fit, fit_channel, require_fittable
-from firstshot.detector.inputs import audio_to_score, training_clips
+from firstshot.detector.inputs import audio_to_score, supplemental_clips, training_clips
 from firstshot.detector.member import Member, spread_over
 from firstshot.detector.model_folder import Fitted, load_fitted, save_fitted
 from firstshot.detector.parameters import Parameters
@@ -59,13 +59,15 @@ class Detector(Parameters):
         groups: Any = None,
         domains: Any = None,
         conditions: Any = None,
+        supplemental: Any = (),
         network: SharedNetwork | None = None,
     ) -> Self:
         """Learn a machine's normal sound from arrays, files or folders. Each array or file is one clip.
 
         `y` marks anomalies with 1, which are then left out; a single number in its place is the rate. Clips with one
         entry in `groups` never calibrate each other. `domains` are "source" or "target", and `conditions` are what
-        classifiers learn to tell apart. With a run's `network` it makes no profile of the audio, and logs nothing.
+        classifiers learn to tell apart. `supplemental` clips, such as noise alone, are for a system of one's own.
+        With a run's `network` it makes no profile of the audio, and logs nothing.
         """
         if y is not None and np.ndim(y) == 0:
             y, sample_rate = None, y
@@ -76,8 +78,10 @@ class Detector(Parameters):
         for name, recipe in () if network else recipes.items():
             require_fittable(name, recipe)
         given, is_normal = training_clips(clips, sample_rate, y, groups, domains, conditions)
-        channels = channels_to_fit(given, self.channel, [each.channel for each in recipes.values()])
-        context = network.context if network else Context(int(self.seed), NoCache(), usable_cores(), self.device)
+        channels = channels_to_fit(given, self.channel, list(recipes.values()))
+        further = supplemental_clips(supplemental, sample_rate)
+        alone = Context(int(self.seed), NoCache(), usable_cores(), self.device, supplemental=further)
+        context = network.context if network else alone
 
         members, sets = [], {}
         for each in fits:
@@ -164,8 +168,17 @@ class Detector(Parameters):
 
     @property
     def title(self) -> str:
-        caveats = sorted({caveat for member in self.fitted_.members for caveat in member.recipe.caveats})
-        return f"{self.fitted_.system} ({'; '.join(caveats)})" if caveats else self.fitted_.system
+        recipes = [member.recipe for member in self.fitted_.members]
+        marks = {caveat for each in recipes for caveat in each.caveats}
+        marks |= {f"front end {each.settings.front_end}" for each in recipes if not each.settings.uses_one_channel}
+        return f"{self.fitted_.system} ({'; '.join(sorted(marks))})" if marks else self.fitted_.system
+
+    def require_channels(self, audio: Audio) -> None:
+        """Refuse audio without the far microphone, or without a channel that a member of the ensemble is tied to."""
+        for member in self.fitted_.members:
+            member.recipe.require_channels(audio)
+            if self.fitted_.ensembles and member.recipe.channel is not None:
+                audio.on_channel(member.channel)
 
     def calibration(self, false_alarm_rate: float | None = None, channels: Sequence[int] | None = None) -> Calibration:
         """Where the scores of new normal clips lie, with the threshold for that rate or the detector's own."""
@@ -221,9 +234,14 @@ class Detector(Parameters):
         folder: str | os.PathLike[str],
         features: FeatureFunction | str | None = None,
         config: str | os.PathLike[str] | None = None,
+        **own: Any,
     ) -> Self:
-        """A model never names code to run, so hand in again the function or the config file that it was fitted with."""
-        fitted = load_fitted(folder, features, None if config is None else as_path(config, "a config file"))
+        """A model never names code to run, so hand in again the config file or the code that it was fitted with.
+
+        That is `features`, and as further keywords a `front_end`, a `backend` or an `encoder` of one's own.
+        """
+        file = None if config is None else as_path(config, "a config file")
+        fitted = load_fitted(folder, {"features": features, **own}, file)
         recipes = {name: recipe for member in fitted.members for name, recipe in member.recipes.items()}
         detector = cls(fitted.system, config=Config(recipes, dict(fitted.ensembles)), **fitted.parameters)
         detector.fitted_, detector._told = fitted, set()

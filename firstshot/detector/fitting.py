@@ -20,6 +20,7 @@ from firstshot.common.state import State
 from firstshot.common.storage.cache import Cache, digest
 from firstshot.common.system import Context, System
 from firstshot.config.recipe import Recipe, recipes_of
+from firstshot.config.seeds import seeded_key
 from firstshot.detector.member import Member, trained_network, training_data
 from firstshot.systems.multiview.settings import MULTIVIEW
 
@@ -54,7 +55,7 @@ def device_for(settings: Settings, wanted: str, has_gpu: bool | None = None) -> 
 
 
 def network_key(recipe: Recipe, models: Mapping[str, str], seed: int, device: str, clips: object) -> str:
-    return digest(recipe.network_identity, models, seed, device, clips)
+    return seeded_key(seed, digest(recipe.network_identity, models, device, clips))
 
 
 def require_fittable(name: str, recipe: Recipe) -> None:
@@ -79,7 +80,11 @@ def fit_channel(
     """Screen the clips, and fit the members, which are on their channel. `cache` is for their trainings."""
     audio = [each.audio for each in clips]
     rate, judge = usual_rate(audio), None if keep_outliers else _outlier_judge(members, audio[0].channel)
-    own = [feature for each in (*members, judge) if each for feature in each.recipe.settings.features(rate)]
+    fewest = min(audio, key=lambda each: each.channels)
+    for member in members:
+        member.recipe.require_channels(fewest)
+    settings = [each.recipe.settings for each in (*members, judge) if each]
+    own = [feature for each in settings for feature in each.first_features(rate, fewest.channels)]
     context.prefetch(list(dict.fromkeys([*screening_features(rate), *own, *further_features])), audio)
     training = screen(clips, context)
     if network is None:
@@ -95,8 +100,9 @@ def fit_channel(
 
 def _outlier_judge(members: Sequence[Member], channel: int) -> Member:
     """multiview looks for faults among any system's training clips, since it scores each of them as a new clip."""
-    own = (each for each in members if each.recipe.method is MULTIVIEW and each.recipe.backend is None)
-    return next(own, None) or Member(recipes_of(MULTIVIEW, "fast"), channel)
+    own = [each for each in members if each.recipe.method is MULTIVIEW and each.recipe.backend is None]
+    single = (each for each in own if each.recipe.settings.seeds == 1)
+    return next(single, None) or Member(recipes_of(MULTIVIEW, "fast"), channel)
 
 
 def _likely_faults(judge: Member, training: TrainingSet, context: Context) -> np.ndarray:
@@ -141,7 +147,7 @@ def _fit_member(
         member.network, member.system = network.state, network.system
         # A network that was lost and trained again may differ, and must not meet the old one's detector.
         made_of = context.checkpoint_key, network.state.checksum, recipe.detector_identity
-        key = digest(made_of, [each.identity for each in clips])
+        key = digest(made_of, _identities(clips, context))
         member.state = context.cache.fetch("detectors", key, lambda: member.fit(clips, context))
         return
 
@@ -153,19 +159,23 @@ def _fit_member(
         context = replace(context, device=device, threads=threads, report=lambda done: bar.update(min(done, 1) - bar.n))
         training = context.part(0, share)
         if cache and recipe.settings.can_use_gpu:
-            bound = replace(recipe, inputs=recipe.source.inputs_key(cache)) if recipe.source else recipe
-            key = network_key(bound, models, context.seed, device, [each.identity for each in clips])
+            key = network_key(recipe.with_inputs(cache), models, context.seed, device, _identities(clips, context))
             training = replace(training, cache=cache, checkpoint_key=key)
         member.network = trained_network(recipe, data, training)
         member.fit(clips, context.part(share, 1)).notes["models"] = models
 
 
-def channels_to_fit(clips: Sequence[Clip], chosen: int | None, fixed: Sequence[int | None]) -> list[int]:
-    """`fixed` has, for each member of the detector, the channel that its recipe names, if any."""
+def _identities(clips: Sequence[Clip], context: Context) -> list[object]:
+    return [[each.identity for each in own] for own in (clips, context.supplemental)]
+
+
+def channels_to_fit(clips: Sequence[Clip], chosen: int | None, recipes: Sequence[Recipe]) -> list[int]:
+    """For a front end that takes all channels at once, this is the near one alone."""
+    fixed = [each.channel for each in recipes]
     if None not in fixed:
         return [each for each in fixed if each is not None][:1]
-    if chosen is not None:
-        return [int(chosen)]
+    if chosen is not None or not all(each.settings.uses_one_channel for each in recipes):
+        return [int(chosen or 0)]
     audio = [each.audio for each in clips]
     fewest = min(audio, key=lambda each: each.channels)
     if any(each.channels > fewest.channels for each in audio):

@@ -116,6 +116,10 @@ def training_clips(
     return recordings, is_normal
 
 
+def supplemental_clips(clips: Any, sample_rate: int | None) -> list[Clip]:
+    return _labelled(open_given(clips, sample_rate), None, None, None)
+
+
 def _labelled(given: Sequence[Audio], groups: Any, domains: Any, conditions: Any) -> list[Clip]:
     """What is not given is read from DCASE's file names and from subfolders, as far as they tell it."""
     parents = {each.source.parent for each in given if isinstance(each.source, Path)}

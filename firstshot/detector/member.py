@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import compress
 from numbers import Integral
 from typing import Any, Self
@@ -13,6 +13,7 @@ from typing import Any, Self
 import numpy as np
 
 from firstshot.common.audio.clip import Clip, groups_of, target_mask
+from firstshot.common.audio.front_ends import KEPT_BYTES
 from firstshot.common.audio.reading import Audio
 from firstshot.common.backends.calibration import MIN_CALIBRATION_SCORES, held_out, outliers
 from firstshot.common.backends.fusion import Scored
@@ -22,9 +23,11 @@ from firstshot.common.screening.training_set import named
 from firstshot.common.state import State, grouped
 from firstshot.common.storage.cache import NoCache
 from firstshot.common.system import Context, Explanation, Fit, Scores, System, TrainingData, embedded
-from firstshot.config.recipe import Recipe
+from firstshot.config.recipe import BACKEND, FRONT_END, Recipe
+from firstshot.config.seeds import joined_states, seed_contexts
 
 REPEAT_TOLERANCE = 1e-3  # of the calibration scores' spread; a judgement, far above what rounding gives
+TRAINING_BYTES = 2**31  # of a front end's results, kept from epoch to epoch: 3,300 clips of 10 s at 16 kHz
 
 
 def training_data(machines: Sequence[Sequence[Clip]], labelled: Sequence[Unit] = ()) -> TrainingData:
@@ -35,13 +38,25 @@ def training_data(machines: Sequence[Sequence[Clip]], labelled: Sequence[Unit] =
 
 
 def trained_network(recipe: Recipe, data: TrainingData, context: Context) -> State:
-    """The first stage, from the cache if it is there under `context.checkpoint_key`."""
+    """The first stage. Each seed's training comes from the cache if it is there."""
+    networks = [_trained(recipe, data, each) for each in seed_contexts(context, recipe.settings.seeds)]
+    if len(networks) == 1:
+        return networks[0]
+    joined = joined_states(networks)
+    return State(joined.arrays, joined.notes | {"_seconds": sum(each.notes["_seconds"] for each in networks)})
+
+
+def _trained(recipe: Recipe, data: TrainingData, context: Context) -> State:
     cache, key = context.cache, context.checkpoint_key
 
     def train() -> State:
         started = time.monotonic()
         with recipe.running():
-            network = _checked_state(recipe, "train", recipe.system(context).train(data))
+            through = partial(_processed, recipe)
+            labelled = [replace(unit, train=through(unit.train), test=through(unit.test)) for unit in data.labelled]
+            processed = TrainingData(through(data.fitted, TRAINING_BYTES), through(data.held_out), labelled)
+            system = recipe.single_system(replace(context, supplemental=through(context.supplemental)))
+            network = _checked_state(recipe, "train", system.train(processed))
         return State(network.arrays, network.notes | {"_seconds": time.monotonic() - started})
 
     with cache.reserved(key):
@@ -49,6 +64,12 @@ def trained_network(recipe: Recipe, data: TrainingData, context: Context) -> Sta
     if cache.has("networks", key):  # on a full disk, the last checkpoint is the only copy
         cache.drop("checkpoints", key)
     return network
+
+
+def _processed(recipe: Recipe, clips: Sequence[Clip], kept_bytes: int = KEPT_BYTES) -> tuple[Clip, ...]:
+    """Each with the sound that the recipe's front end makes of it."""
+    sounds = zip(clips, recipe.sounds([each.audio for each in clips], kept_bytes), strict=True)
+    return tuple(clip if sound is clip.audio else replace(clip, audio=sound) for clip, sound in sounds)
 
 
 @dataclass(eq=False)
@@ -80,7 +101,8 @@ class Member:
         recipe, audio = self.recipe, [each.audio for each in clips]
         unseen = held_out(clips) if unseen is None else unseen
         with self._calling(context) as system:
-            fit = system.fit(self.network, clips, unseen)
+            system.context = replace(system.context, supplemental=_processed(recipe, context.supplemental))
+            fit = system.fit(self.network, _processed(recipe, clips), unseen)
         if not isinstance(fit, Fit):
             raise InputError(f"`fit` of {recipe.title} must return Fit(State(...), calibration, parameters).")
         detector = _checked_state(recipe, "fit", fit.detector)
@@ -92,7 +114,7 @@ class Member:
         arrays |= grouped("detector", detector.arrays)
         vars(self).pop("detector", None)  # of an earlier fit
         self.state = State(arrays, notes | {"detector": detector.notes})
-        if recipe.is_own and recipe.origin != "stored":
+        if (recipe.is_own or recipe.hooks.keys() & {FRONT_END, BACKEND}) and recipe.origin != "stored":
             self._require_repeatable([audio[0], audio[len(audio) // 2], audio[-1]], context)
         return self.state
 
@@ -110,7 +132,7 @@ class Member:
         if not audio:
             return {output: np.empty(0) for output in self.recipe.outputs}
         with self._calling(context) as system:
-            scores = system.score(self.network, self.detector, self._band_limited(audio))
+            scores = system.score(self.network, self.detector, self._sounds(audio))
         return _checked_scores(self.recipe, scores, audio, np.ones(len(audio), dtype=bool))
 
     def scored(self, audio: Sequence[Audio], context: Context) -> dict[str, Scored]:
@@ -121,11 +143,11 @@ class Member:
 
     def embed(self, output: str, audio: Sequence[Audio], context: Context) -> np.ndarray:
         with self._calling(context) as system:
-            return embedded(system.embed(self.network, self.detector, self._band_limited(audio)), output, audio)
+            return embedded(system.embed(self.network, self.detector, self._sounds(audio)), output, audio)
 
     def explain(self, audio: Sequence[Audio], context: Context) -> list[Explanation]:
         with self._calling(context) as system:
-            explanations = system.explain(self.detector, self._band_limited(audio))
+            explanations = system.explain(self.detector, self._sounds(audio))
         rows = np.flatnonzero(self.state.arrays["fitted"])
         return [each._replace(nearest=int(rows[each.nearest])) for each in explanations]
 
@@ -148,14 +170,15 @@ class Member:
         with self.recipe.running():
             if self.system is None or self.system.context.device != context.device:
                 self.system = self.recipe.system(context)
-            self.system.context = context
+            self.system.context = replace(context, supplemental=())  # a score comes from its clip alone
             yield self.system
-            self.system.context = replace(context, memo={})  # which holds the caller's audio
+            self.system.context = replace(context, memo={}, supplemental=())  # which holds the caller's audio
 
-    def _band_limited(self, audio: Sequence[Audio]) -> Sequence[Audio]:
-        """Sound above the training clips' band is new to any system, and no fault."""
+    def _sounds(self, audio: Sequence[Audio]) -> Sequence[Audio]:
+        """What the system gets. Sound above the training clips' band is new to any system, and no fault."""
         rate = self.state.notes["rate"]
-        return [each.limited_to(rate) for each in audio] if rate and self.recipe.origin != "stored" else audio
+        is_limited = rate and self.recipe.origin != "stored"
+        return self.recipe.sounds([each.limited_to(rate) for each in audio] if is_limited else audio)
 
     def _require_repeatable(self, audio: Sequence[Audio], context: Context) -> None:
         """A clip's score may depend neither on chance nor on the clips that came before it or with it."""
@@ -163,8 +186,9 @@ class Member:
         for row in reversed(range(len(audio))):
             for output, (alone,) in self.score([audio[row]], replace(context, cache=NoCache(), memo={})).items():
                 if abs(alone - together[output][row]) > REPEAT_TOLERANCE * np.nanstd(self.calibration[output]):
+                    title = " with ".join([self.recipe.title, *map(str, self.recipe.hooks.values())])
                     raise InputError(
-                        f"{self.recipe.title} gives {audio[row]} another score each time, or beside other clips. If it "
+                        f"{title} gives {audio[row]} another score each time, or beside other clips. If it "
                         "runs a network, call its `.eval()`: dropout and running statistics are on until then. Seed "
                         "anything random, and take no statistics over clips."
                     )

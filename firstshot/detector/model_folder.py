@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from firstshot.common.audio.reading import audio_from
 from firstshot.common.backends.fusion import Ensemble
-from firstshot.common.errors import InputError
+from firstshot.common.backends.own_backend import OwnBackend
+from firstshot.common.errors import InputError, require_known
+from firstshot.common.hooks import AbsentHook, Hook
 from firstshot.common.state import State, grouped
 from firstshot.common.storage.cache import NoCache, digest
 from firstshot.common.storage.files import (
@@ -28,9 +29,10 @@ from firstshot.common.storage.files import (
 )
 from firstshot.common.system import Context
 from firstshot.config import Config, resolve_config
-from firstshot.config.features import FeatureFunction, function_recipe
+from firstshot.config.features import function_recipe
 from firstshot.config.own_code import OwnCode
-from firstshot.config.recipe import BACKENDS, Recipe, backend_name
+from firstshot.config.own_settings import as_hook, noise_clip
+from firstshot.config.recipe import BACKEND, BACKENDS, FRONT_END, Recipe, backend_name
 from firstshot.detector.member import Member
 from firstshot.detector.older_formats import folders as older
 from firstshot.detector.profile import Profile
@@ -40,7 +42,7 @@ logger = logging.getLogger(__name__)
 RECORD_NAME = "model.json"
 FORMAT_KEY, FORMAT_VERSION = "firstshot_model_format", 3
 FUNCTION_TOLERANCE = 0.01  # of the features' norm: another processor rounds differently
-_NOISE = "noise_features"
+_NOISE, _NOISE_SOUND = "noise_features", "noise_sound"
 _REMEDIES = {
     "kit": "Install the package that provides it.",
     "function": "Hand it in again, as `features=` in Python, or give the config file with --config.",
@@ -81,7 +83,9 @@ def save_fitted(fitted: Fitted, profile: Profile, place: str | os.PathLike[str])
         own = {name: array for name, array in member.state.arrays.items() if not name.startswith("files/")}
         if member.recipe.origin == "function":
             with suppress(Exception):  # a function that takes no noise is not known again
-                own[_NOISE] = _noise_features(member, profile.window)
+                own[_NOISE] = _noise_features(member, profile)
+        if FRONT_END in member.recipe.hooks:
+            own[_NOISE_SOUND] = _noise_sound(member, profile)
         arrays |= grouped(str(index), own | grouped("network", member.network.arrays))
         recipes = {name: _described(recipe) for name, recipe in member.recipes.items()}
         members.append(
@@ -106,8 +110,8 @@ def save_fitted(fitted: Fitted, profile: Profile, place: str | os.PathLike[str])
             earlier.unlink()
 
 
-def load_fitted(place: str | os.PathLike[str], features: FeatureFunction | str | None, config: Path | None) -> Fitted:
-    """`features` and `config` are what the caller has handed in again."""
+def load_fitted(place: str | os.PathLike[str], given: Mapping[str, Any], config: Path | None) -> Fitted:
+    """`given` and `config` are the code that the caller has handed in again."""
     folder = as_path(place, "the model's folder")
     path = folder / RECORD_NAME
     if not path.is_file():
@@ -121,25 +125,35 @@ def load_fitted(place: str | os.PathLike[str], features: FeatureFunction | str |
             raise InputError(f"{path} was edited, and no longer fits its arrays. Undo that, or fit the model again.")
         if record[FORMAT_KEY] < FORMAT_VERSION:
             record, state = older.upgraded(record[FORMAT_KEY], record, state)
-        fitted = _fitted(record, state, features, resolve_config("fast", config))
+        fitted = _fitted(record, state, given, resolve_config("fast", config))
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError, FileNotFoundError):
         raise InputError(f"The model in {folder} is damaged or incomplete. Copy or fit it again.") from None
+    require_known("keyword", given, ["features", *(key for each in fitted.members for key in each.recipe.hooks)])
+    assert fitted.profile
     for member in fitted.members:
-        if (remembered := member.state.arrays.get(_NOISE)) is not None:
-            change = np.linalg.norm(_noise_features(member, record["profile"]["window"]) - remembered)
-            if change > FUNCTION_TOLERANCE * np.linalg.norm(remembered):
-                raise InputError(
-                    f"{member.recipe.title} gives other features than when the model was fitted, so its scores would "
-                    "mean nothing. Use the function and the weights of that time, or fit the model again."
-                )
+        recipe, arrays = member.recipe, member.state.arrays
+        if _NOISE_SOUND in arrays:
+            title = f"{recipe.settings.front_end} gives other sound"
+            _require_unchanged(_noise_sound(member, fitted.profile), arrays[_NOISE_SOUND], title)
+        if _NOISE in arrays:
+            title = f"{recipe.title} gives other features"
+            _require_unchanged(_noise_features(member, fitted.profile), arrays[_NOISE], title)
     return fitted
 
 
-def _fitted(record: Mapping[str, Any], state: State, features: FeatureFunction | str | None, config: Config) -> Fitted:
+def _require_unchanged(now: np.ndarray, then: np.ndarray, what: str) -> None:
+    if now.shape != then.shape or np.linalg.norm(now - then) > FUNCTION_TOLERANCE * np.linalg.norm(then):
+        raise InputError(
+            f"{what} than when the model was fitted, so its scores would mean nothing. Use the function and the "
+            "weights of that time, or fit the model again."
+        )
+
+
+def _fitted(record: Mapping[str, Any], state: State, given: Mapping[str, Any], config: Config) -> Fitted:
     members = []
     for index, notes in enumerate(record["members"]):
         stored = State(state.group(str(index)), notes)
-        recipes = {name: _recipe(name, each, features, config) for name, each in notes["systems"].items()}
+        recipes = {name: _recipe(name, each, given, config) for name, each in notes["systems"].items()}
         recipes = {name: older.recipe_for(recipe, stored) for name, recipe in recipes.items()}
         arrays = {name: array for name, array in stored.arrays.items() if not name.startswith("network/")}
         network = State(stored.group("network"), notes["network"])
@@ -156,19 +170,46 @@ def _fitted(record: Mapping[str, Any], state: State, features: FeatureFunction |
     )
 
 
-def _recipe(name: str, described: Mapping[str, Any], features: FeatureFunction | str | None, config: Config) -> Recipe:
-    origin, stored = described["origin"], described["backend"]
-    backend = stored and BACKENDS[stored["name"]](**stored["settings"])
+def _recipe(name: str, described: Mapping[str, Any], given: Mapping[str, Any], config: Config) -> Recipe:
+    origin, stored, features = described["origin"], described["backend"], given["features"]
     found = config.recipes.get(described["output"] if origin == "kit" else name)
+    hooks = _hooks(name, described, given, config.recipes.get(name) or found)
+    if BACKEND in hooks:
+        backend: Any = OwnBackend(**stored["settings"] | {BACKEND: hooks.pop(BACKEND)})
+    else:
+        backend = stored and BACKENDS[stored["name"]](**stored["settings"])
     if origin == "function" and (callable(features) or isinstance(features, str)):
         found = function_recipe(OwnCode.parse(features, Path()) if isinstance(features, str) else features, backend)
     if found is None or (found.origin, found.method.name) != (origin, described["method"]):
         raise InputError(f"The model's system {name} needs code that is not the kit's. {_REMEDIES[origin]}")
-    if (code := found.source) and described.get("code", code.identity.key) != code.identity.key:
-        logger.warning("%s or a library of it has changed since the fit. If its results have, fit again.", code.path)
+    _warn_if_changed(found.source, described.get("code"))
     found.require_libraries()
-    settings = found.method.settings(**described["settings"])
+    settings = found.method.settings(**described["settings"] | hooks)
     return replace(found, family=name, settings=settings, backend=backend, channel=described["channel"])
+
+
+def _hooks(
+    name: str, described: Mapping[str, Any], given: Mapping[str, Any], declared: Recipe | None
+) -> dict[str, Hook]:
+    """The user's code for its settings, from the caller alone. The model's names for it only go into messages."""
+    hooks: dict[str, Hook] = {}
+    for key, own in described.get("own", {}).items():
+        hook = as_hook(given[key], Path()) if key in given else declared and declared.hooks.get(key)
+        if declared and key in declared.settings.training_only:
+            hook = AbsentHook(own["name"])
+        if not isinstance(hook, Hook):
+            raise InputError(
+                f"The model's system {name} needs your own {key}, {own['name']}. Hand it in again, as `{key}=` in "
+                f"Python, or with --config and a file that sets `{key}` for {name}."
+            )
+        _warn_if_changed(hook, own["code"])
+        hooks[key] = hook
+    return hooks
+
+
+def _warn_if_changed(code: Hook | None, key: str | None) -> None:
+    if isinstance(code, OwnCode) and key and key != code.key:
+        logger.warning("%s or a library of it has changed since the fit. If its results have, fit again.", code.path)
 
 
 def _digest_of(record: Mapping[str, Any]) -> str:
@@ -177,12 +218,16 @@ def _digest_of(record: Mapping[str, Any]) -> str:
     return digest(json.loads(json.dumps([record[key] for key in fields])))
 
 
-def _noise_features(member: Member, seconds: float) -> np.ndarray:
+def _noise_features(member: Member, profile: Profile) -> np.ndarray:
     """By these a model knows its feature function again."""
-    rate = member.detector.notes["sample_rate"]
-    # NumPy keeps the numbers of RandomState the same in all its versions.
-    noise = np.random.RandomState(0).normal(0, 0.05, round(seconds * rate))
-    return member.embed(member.recipe.output, [audio_from(noise, rate)], Context(0, NoCache()))
+    channels = 1 if member.recipe.settings.uses_one_channel else profile.recorders[0].channels
+    noise = noise_clip(member.detector.notes["sample_rate"], profile.window, channels)
+    return member.embed(member.recipe.output, [noise], Context(0, NoCache()))
+
+
+def _noise_sound(member: Member, profile: Profile) -> np.ndarray:
+    """Likewise for its front end."""
+    return member.recipe.front_end_probe(profile.recorders[0].rate, profile.recorders[0].channels)
 
 
 def _described(recipe: Recipe) -> dict[str, Any]:
@@ -198,5 +243,8 @@ def _described(recipe: Recipe) -> dict[str, Any]:
         "versions": recipe.code.libraries,
     }
     if recipe.source:
-        described["code"] = recipe.source.identity.key
+        described["code"] = recipe.source.key
+    if recipe.hooks:
+        codes = {key: hook.key for key, hook in recipe.hooks.items() if isinstance(hook, OwnCode)}
+        described["own"] = {key: {"name": str(hook), "code": codes.get(key)} for key, hook in recipe.hooks.items()}
     return described

@@ -12,6 +12,7 @@ import numpy as np
 
 from firstshot.common.backends.calibration import DEFAULT_FALSE_ALARM_RATE, require_rate
 from firstshot.common.errors import UsageError, require_known
+from firstshot.common.method import Settings
 from firstshot.common.storage.files import as_path
 from firstshot.common.system import DEVICES
 from firstshot.config import Config, resolve_config
@@ -31,7 +32,7 @@ class Parameters:
         system: str = DEFAULT_SYSTEM,
         *,
         features: FeatureFunction | str | None = None,
-        backend: str | None = None,
+        backend: Any = None,
         false_alarm_rate: float = DEFAULT_FALSE_ALARM_RATE,
         channel: int | None = None,
         keep_outliers: bool = False,
@@ -105,7 +106,10 @@ class Parameters:
             system = OWN_SYSTEM
             config.recipes[system] = replace(recipe, family=system)
         for key, value in own.items():
-            config.apply(Change(system, key, value))
+            if system in config.ensembles and key in Settings.model_fields:
+                _apply_to_members(config, Change(system, key, value))
+            else:
+                config.apply(Change(system, key, value))
         return system, config
 
     def _fixed_by_fit(self) -> dict[str, Any]:
@@ -135,6 +139,13 @@ class Parameters:
             raise UsageError("Give a system or `features`, not both.")
         if not isinstance(self.config, str | os.PathLike | Config | None):
             raise UsageError("`config` must be the path of a config file. Give settings as keywords.")
+
+
+def _apply_to_members(config: Config, change: Change) -> None:
+    """With `front_end="both"`, each uses the far microphone as it does on an edition with one."""
+    for name in filter(config.recipes.__contains__, config.with_members([change.name])):
+        own = config.recipes[name].settings.with_far_microphone
+        config.apply(Change(name, change.key, own if change.value == "both" else change.value))
 
 
 _DEFAULTS: Mapping[str, Any] = {

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from statistics import fmean
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from firstshot.common.storage.code_identity import code_digest
 from firstshot.common.system import Context, TrainingData
 from firstshot.config import Config
 from firstshot.config.recipe import Recipe
+from firstshot.config.seeds import seed_contexts
 from firstshot.detector import Detector
 from firstshot.detector.fitting import SharedNetwork, network_key
 from firstshot.detector.member import spread_over, trained_network, training_data
@@ -40,7 +42,8 @@ class Job:
 
     @cached_property
     def cost(self) -> Cost:
-        return self.recipe.settings.cost(self.training, self.units)
+        one, seeds = self.recipe.settings.cost(self.training, self.units), self.recipe.settings.seeds
+        return Cost(seeds * one.training, seeds * one.scoring)
 
     @property
     def caveats(self) -> list[str]:
@@ -65,8 +68,7 @@ class Job:
         try:
             return [self._outcome(unit, network) for unit, network in self.networks(threads, report)]
         finally:
-            if self.recipe.source:
-                self.recipe.source.inputs_key(self.cache)
+            self.recipe.with_inputs(self.cache)
 
     def networks(self, threads: int, report: Callable[[float], None]) -> Iterator[tuple[Unit, SharedNetwork]]:
         """Each unit with the trained network, and a context that reports its part of the work."""
@@ -88,7 +90,10 @@ class Job:
         return detector.fit(unit.train, network=network)
 
     def _training_seconds_left(self) -> float:
-        return 0 if self.cache.has("networks", self.network_key) else self.cost.training
+        each_seed = seed_contexts(
+            Context(self.seed, self.cache, checkpoint_key=self.network_key), self.recipe.settings.seeds
+        )
+        return self.cost.training * fmean(not self.cache.has("networks", each.checkpoint_key) for each in each_seed)
 
     def _outcome(self, unit: Unit, network: SharedNetwork) -> State:
         def score() -> State:

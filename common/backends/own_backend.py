@@ -1,0 +1,106 @@
+"""A user's estimator as a back end. A model keeps the features in place of a pickle, and fits it again when loaded."""
+
+import copy
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import ConfigDict, PrivateAttr
+
+from firstshot.common.backends.backend import Backend, BackendFit, NormalFeatures, folds, joined_bands
+from firstshot.common.errors import InputError
+from firstshot.common.hooks import Hook, OwnOr
+from firstshot.common.state import Arrays, State
+
+FOLDS = 10  # each lacks a tenth of the clips, and so scores a little high
+PROBES = 8  # training clips whose scores show how the estimator behaves
+FAR_DEVIATIONS = 10  # where clips lie that any detector should take for anomalies
+BATCH_TOLERANCE, REFIT_TOLERANCE = 1e-6, 0.01  # of the scores' spread: what rounding gives here, and elsewhere
+# With the sign that makes higher more anomalous. The first found is used: scikit-learn's, PyOD's, or a plain one.
+SCORING_METHODS = {"score_samples": -1, "decision_function": 1, "score": 1}
+
+Scorer = Callable[[np.ndarray], np.ndarray]
+
+
+class OwnBackend(Backend):
+    """Its further settings are keywords for the user's class. Bands are joined into one vector."""
+
+    model_config = ConfigDict(extra="allow")
+
+    backend: Annotated[str | Hook, OwnOr()]
+    _fitted: dict[str, Scorer] = PrivateAttr(default_factory=dict)  # the latest, by its model's checksum
+
+    def fit(self, normal: NormalFeatures, threads: int = 1, seed: int = 0) -> BackendFit:
+        features = joined_bands(normal.values)
+        calibration = np.full(len(features), np.nan)
+        for left_out in folds(normal.groups, FOLDS):
+            scorer = self._scorer(features[~left_out], seed)
+            calibration[left_out] = _as_if_alone(scorer, features[left_out], _depends_on_batch(scorer, features))
+        scorer, probes = self._scorer(features, seed), features[:PROBES]
+        alone = _depends_on_batch(scorer, features)
+        far = probes + FAR_DEVIATIONS * features.std(axis=0) * np.random.default_rng(0).choice([-1, 1], probes.shape)
+        if _as_if_alone(scorer, far.astype(features.dtype), alone).max() < np.nanquantile(calibration, 0.1):
+            raise InputError(
+                f"{self.backend} scores clips that are far from all training clips as the most normal. `score` and "
+                "`decision_function` must be higher for anomalies, and `score_samples` lower. Turn the sign."
+            )
+        model = {"features": features, "seed": np.array(seed), "alone": np.array(alone)}
+        model |= {"probes": _as_if_alone(scorer, probes, alone), "spread": np.array(np.nanstd(calibration))}
+        return BackendFit(model, calibration)
+
+    def score(self, model: Arrays, features: np.ndarray, threads: int = 1) -> np.ndarray:
+        key, alone = State(model).checksum, bool(model["alone"])
+        if key not in self._fitted:
+            scorer = self._scorer(model["features"], int(model["seed"]))
+            change = _as_if_alone(scorer, model["features"][:PROBES], alone) - model["probes"]
+            if not abs(change).max() <= REFIT_TOLERANCE * model["spread"]:
+                raise InputError(
+                    f"{self.backend} gives other scores when it is fitted again on the same features, which is how a "
+                    "model is kept. Seed anything random. For a saved model, use the back end that it was fitted with."
+                )
+            self._fitted[key] = scorer
+        return _as_if_alone(self._fitted[key], joined_bands(features), alone)
+
+    def _scorer(self, features: np.ndarray, seed: int) -> Scorer:
+        estimator = self._new_estimator(seed)
+        name = next((each for each in SCORING_METHODS if hasattr(estimator, each)), None)
+        if name is None or not hasattr(estimator, "fit"):
+            raise InputError(
+                f"{self.backend} is no back end. Give it `fit(features)`, and one of {', '.join(SCORING_METHODS)} for "
+                "new features. scikit-learn's LocalOutlierFactor needs novelty=True for that."
+            )
+        estimator.fit(features.copy())
+
+        def scores(new: np.ndarray) -> np.ndarray:
+            given = np.asarray(getattr(estimator, name)(new.copy()), dtype=float)
+            if given.shape != (len(new),):
+                raise InputError(
+                    f"`{name}` of {self.backend} gave the shape {given.shape} for {len(new)} clips. Give one each."
+                )
+            return SCORING_METHODS[name] * given
+
+        return scores
+
+    def _new_estimator(self, seed: int) -> Any:
+        """Unfitted, and with the seed wherever a `random_state` is left open, also in the steps of a pipeline."""
+        assert isinstance(self.backend, Hook)
+        given = self.backend.load()
+        is_maker = callable(given) and (isinstance(given, type) or not hasattr(given, "fit"))
+        estimator = given(**self.model_extra or {}) if is_maker else copy.deepcopy(given)
+        if hasattr(estimator, "get_params"):
+            parameters = estimator.get_params().items()
+            estimator.set_params(**{key: seed for key, value in parameters if "random_state" in key and value is None})
+        return estimator
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"__pydantic_private__": {"_fitted": {}}}
+
+
+def _depends_on_batch(scorer: Scorer, features: np.ndarray) -> bool:
+    """As the scores of PyOD's ECOD and COPOD do, which rank a clip among all that are scored with it."""
+    together = scorer(features[:PROBES])
+    return not abs(together[:2] - _as_if_alone(scorer, features[:2], True)).max() <= BATCH_TOLERANCE * together.std()
+
+
+def _as_if_alone(scorer: Scorer, features: np.ndarray, one_by_one: bool) -> np.ndarray:
+    return np.concatenate([scorer(row[None]) for row in features]) if one_by_one else scorer(features)
