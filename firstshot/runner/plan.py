@@ -130,7 +130,8 @@ def make_plan(options: Options) -> Plan:
     settings = [each.settings for each in recipes.values() if each.channel is None and not each.is_own]
     data = RunData(options, folders, options.cores or usable_cores(), settings)
     plan = Plan(options, data, systems, _check_truth(data), left_out=lacking, notices=data.notices())
-    _choose_front_ends(plan, config)
+    if plan.dataset.edition.far_microphone:
+        _choose_front_ends(plan, config)
     plan.must_run = systems if plan.is_named else [name for name, each in recipes.items() if not each.is_whole_system]
 
     for shared in shared_fits(config, [name for name in systems if name not in lacking]):
@@ -160,18 +161,12 @@ def make_plan(options: Options) -> Plan:
 
 def _choose_front_ends(plan: Plan, config: Config) -> None:
     """On an edition with a far microphone, each system takes its own default, unless it was given another channel."""
-    clips = [each.audio for unit in plan.dataset.units for each in (*unit.train, *unit.test)]
-    if not plan.dataset.edition.far_microphone:
-        return
-    if mono := next((each for each in clips if each.channels == 1), None):
-        plan.notices.append(f"The edition has a far microphone, and no system uses it, since {mono} has one channel.")
-        return
     used: dict[str, str] = {}
     for name in filter(config.recipes.__contains__, plan.systems):
         recipe = config.recipes[name]
         channel = plan.options.channel if recipe.channel is None else recipe.channel
-        settings = (recipe := recipe.on_edition(channel == 0)).settings
-        config.recipes[name] = recipe
+        config.recipes[name] = recipe.on_edition(channel == 0)
+        settings = config.recipes[name].settings
         used[name] = f"channel {channel} alone" if settings.uses_one_channel else f"front_end={settings.front_end}"
     uses = "; ".join(by_reason({name: use for name, use in used.items() if name not in plan.left_out}))
     plan.notices.append(f"Channel 0 is the near microphone, and 1 the far one. {uses}.")
