@@ -21,11 +21,15 @@ HOP_SECONDS, PEAK, EPSILON = 0.032, 0.9, 1e-12
 # Clips of whole seconds at 16 kHz end before the squared window falls to this, and so get the published result.
 MIN_OVERLAP = 0.02
 COPY_SHARE = 1e-4  # of the near power: less is left only by a copy of that channel, at any gain. No room cancels 40 dB.
-HUM_BINS = 6  # up to 90 Hz, where two microphones may share an offset or a hum that dwarfs all else
+HUM_HZ = 90  # below it, two microphones may share an offset or a hum that dwarfs all else
 KEPT_BYTES = 2**26  # of the latest results, for a system that reads a clip piece by piece
 
+Share = Callable[[np.ndarray, np.ndarray], np.ndarray]  # from each bin's near and far power, how much of H F to take
 
-def subtract_far(near: np.ndarray, far: np.ndarray, rate: int) -> np.ndarray:
+
+def subtract_far(
+    near: np.ndarray, far: np.ndarray, rate: int, hop_seconds: float = HOP_SECONDS, share: Share | None = None
+) -> np.ndarray:
     """`near` without what a filter of `far` explains. The filter is fitted to this clip alone, by least squares.
 
     With STFTs N and F, each bin has H = sum(N conj F) / sum |F|^2 over the frames, and the result is N - H F.
@@ -35,7 +39,7 @@ def subtract_far(near: np.ndarray, far: np.ndarray, rate: int) -> np.ndarray:
     >>> print(np.std(subtract_far(machine + 3 * noise, noise, 16_000) - machine).round(2))
     0.01
     """
-    hop = scipy.fft.next_fast_len(round(HOP_SECONDS * rate), real=True)
+    hop = scipy.fft.next_fast_len(round(hop_seconds * rate), real=True)
     peak = max(near.max(), -near.min(), far.max(), -far.min())
     window, scale = hann(2 * hop), np.float32(peak / PEAK if peak > EPSILON else 1)
 
@@ -47,11 +51,11 @@ def subtract_far(near: np.ndarray, far: np.ndarray, rate: int) -> np.ndarray:
     near_power, far_power = _power(near_bins), _power(far_bins)
     near_bins *= far_bins.conj()
     transfer = near_bins.sum(axis=0) / (far_power + np.float32(EPSILON))
-    explained = np.square(abs(transfer)) * far_power
-    if explained[HUM_BINS:].sum() >= (1 - COPY_SHARE) * near_power[HUM_BINS:].sum():
+    explained, lowest = np.square(abs(transfer)) * far_power, round(HUM_HZ * 2 * hop_seconds)
+    if explained[lowest:].sum() >= (1 - COPY_SHARE) * near_power[lowest:].sum():
         return near
 
-    far_bins *= transfer
+    far_bins *= transfer if share is None else transfer * share(near_power, far_power)
     frames = scipy.fft.irfft(far_bins, overwrite_x=True)
     frames *= window
     noise = frames[:, hop:].copy()

@@ -54,7 +54,7 @@ def test_the_chosen_channel_is_the_near_one_and_a_mono_clip_is_refused():
     _, near, far = room()
     (sound,) = FAR_SUBTRACTED([audio_from([far, near], 16_000, channel=1)])
     np.testing.assert_array_equal(sound.read(16_000), subtract_far(near, far, 16_000))
-    with pytest.raises(InputError, match="has one channel.*near and a far microphone"):
+    with pytest.raises(InputError, match=r"has one channel.*near and a far microphone"):
         FAR_SUBTRACTED([audio_from(near, 16_000)])[0].read(16_000)
 
 
