@@ -85,8 +85,7 @@ class OwnBackend(Backend):
         """Unfitted, and with the seed wherever a `random_state` is left open, also in the steps of a pipeline."""
         assert isinstance(self.backend, Hook)
         given = self.backend.load()
-        is_maker = callable(given) and (isinstance(given, type) or not hasattr(given, "fit"))
-        estimator = given(**self.model_extra or {}) if is_maker else copy.deepcopy(given)
+        estimator = given(**self.model_extra or {}) if isinstance(given, type) else copy.deepcopy(given)
         if hasattr(estimator, "get_params"):
             parameters = estimator.get_params().items()
             estimator.set_params(**{key: seed for key, value in parameters if "random_state" in key and value is None})
