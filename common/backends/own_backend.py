@@ -13,7 +13,7 @@ from firstshot.common.hooks import Hook, OwnOr
 from firstshot.common.state import Arrays, State
 
 FOLDS = 10  # each lacks a tenth of the clips, and so scores a little high
-PROBES = 8  # training clips whose scores show how the estimator behaves
+PROBES = 8  # made-up clips whose scores show how the estimator behaves
 FAR_DEVIATIONS = 10  # where clips lie that any detector should take for anomalies
 BATCH_TOLERANCE, REFIT_TOLERANCE = 1e-6, 0.01  # of the scores' spread: what rounding gives here, and elsewhere
 # With the sign that makes higher more anomalous. The first found is used: scikit-learn's, PyOD's, or a plain one.
@@ -36,7 +36,7 @@ class OwnBackend(Backend):
         for left_out in folds(normal.groups, FOLDS):
             scorer = self._scorer(features[~left_out], seed)
             calibration[left_out] = _as_if_alone(scorer, features[left_out], _depends_on_batch(scorer, features))
-        scorer, probes = self._scorer(features, seed), features[:PROBES]
+        scorer, probes = self._scorer(features, seed), _probes(features)
         alone = _depends_on_batch(scorer, features)
         far = probes + FAR_DEVIATIONS * features.std(axis=0) * np.random.default_rng(0).choice([-1, 1], probes.shape)
         if _as_if_alone(scorer, far.astype(features.dtype), alone).max() < np.nanquantile(calibration, 0.1):
@@ -52,7 +52,7 @@ class OwnBackend(Backend):
         key, alone = State(model).checksum, bool(model["alone"])
         if key not in self._fitted:
             scorer = self._scorer(model["features"], int(model["seed"]))
-            change = _as_if_alone(scorer, model["features"][:PROBES], alone) - model["probes"]
+            change = _as_if_alone(scorer, _probes(model["features"]), alone) - model["probes"]
             if not abs(change).max() <= REFIT_TOLERANCE * model["spread"]:
                 raise InputError(
                     f"{self.backend} gives other scores when it is fitted again on the same features, which is how a "
@@ -95,10 +95,15 @@ class OwnBackend(Backend):
         return super().__getstate__() | {"__pydantic_private__": {"_fitted": {}}}
 
 
+def _probes(features: np.ndarray) -> np.ndarray:
+    """Between training clips, since a nearest neighbour gives each of those the same score."""
+    return (2 * features[:PROBES] + features[::-1][:PROBES]) / 3
+
+
 def _depends_on_batch(scorer: Scorer, features: np.ndarray) -> bool:
     """As the scores of PyOD's ECOD and COPOD do, which rank a clip among all that are scored with it."""
-    together = scorer(features[:PROBES])
-    return not abs(together[:2] - _as_if_alone(scorer, features[:2], True)).max() <= BATCH_TOLERANCE * together.std()
+    together, alone = scorer(_probes(features)), _as_if_alone(scorer, _probes(features)[:3], True)
+    return not abs(together[:3] - alone).max() <= BATCH_TOLERANCE * together.std()
 
 
 def _as_if_alone(scorer: Scorer, features: np.ndarray, one_by_one: bool) -> np.ndarray:

@@ -115,7 +115,8 @@ def read_embeddings(path: Path, wanted: Sequence[str] | None = None) -> Embeddin
 
 
 def _rows_of(wanted: Sequence[str], given: Sequence[str], path: Path) -> list[int]:
-    names = [clip.name if (clip := parse_path(name.strip())) else name for name in given]
+    known = set(wanted)
+    names = [clip.name if name not in known and (clip := parse_path(name.strip())) else name for name in given]
     rows = {name: row for row, name in enumerate(names)}
     faults = [f"{name} is listed {count} times" for name, count in Counter(names).items() if count > 1]
     faults += [f"{name} is missing" for name in wanted if name not in rows]
@@ -241,7 +242,7 @@ def stored_embeddings(folder: Path, units: Sequence[Unit]) -> Lookup:
 
 
 def stored_scores(folder: Path, units: Sequence[Unit], edition: Edition) -> Lookup:
-    scores = read_folder(folder, edition.year)
+    scores = read_folder(folder, edition)
     theirs = {(each.machine, int(each.section)): each for each in scores.units}
     values: dict[Audio, Any] = {}
     calibration: dict[Audio, float] = {}
@@ -253,20 +254,20 @@ def stored_scores(folder: Path, units: Sequence[Unit], edition: Edition) -> Look
         require_same_clips(given.origin, given.scores, unit.test_clips, "the data")
         values |= {each.audio: given.scores[clip] for each, clip in zip(unit.test, unit.test_clips, strict=True)}
 
-        normal = _training_scores(calibration_file(folder, unit_name), {each.name for each in unit.train})
+        normal = _training_scores(calibration_file(folder, unit_name), {each.name for each in unit.train}, edition)
         calibration |= {each.audio: normal.get(each.name, np.nan) for each in unit.train}
     record = scores.record
     origin = Provenance(caveats=record.caveats, models=record.models) if record else Provenance()
     return Lookup(values, calibration, origin)
 
 
-def _training_scores(path: Path, known: set[str]) -> dict[str, float]:
+def _training_scores(path: Path, known: set[str], edition: Edition) -> dict[str, float]:
     if not path.is_file():
         raise InputError(
             f"{path} does not exist. For a threshold and an ensemble's scale, it must list training clips with "
             "their scores from a model that has not heard them, in the form of the other CSVs."
         )
-    scores = read_numbers(path)
+    scores = read_numbers(path, names=edition.names)
     if stray := next((clip for clip in scores if clip.name not in known), None):
         raise InputError(f"{scores.places[stray]}: {stray.name} is no training clip of this section. Remove the row.")
     return {clip.name: score for clip, score in scores.items()}

@@ -38,7 +38,8 @@ class Job:
     @cached_property
     def network_key(self) -> str:
         clips = [unit.train_digest for unit in self.training], [unit.test_digest for unit in self.labelled]
-        return network_key(self.recipe, self.models, self.seed, self.device, clips)
+        supplemental = [unit.supplemental_digest for unit in self.training]
+        return network_key(self.recipe, self.models, self.seed, self.device, [clips, supplemental])
 
     @cached_property
     def cost(self) -> Cost:
@@ -75,12 +76,15 @@ class Job:
         context = Context(self.seed, self.cache, threads, self.device, self.network_key, report)
         training_seconds = self._training_seconds_left()
         training_share = training_seconds and training_seconds / (training_seconds + self.cost.scoring)
-        state = trained_network(self.recipe, self.training_data(), replace(context.part(0, training_share), memo={}))
+        supplemental = tuple(dict.fromkeys(clip for unit in self.training for clip in unit.supplemental))
+        training = replace(context.part(0, training_share), memo={}, supplemental=supplemental)
+        state = trained_network(self.recipe, self.training_data(), training)
         with self.recipe.running():
             system = self.recipe.system(context)
         edges = np.linspace(training_share, 1, len(self.units) + 1).tolist()
         for unit, start, stop in zip(self.units, edges, edges[1:], strict=False):
-            yield unit, SharedNetwork(state, system, replace(context.part(start, stop), memo={}))
+            own = replace(context.part(start, stop), memo={}, supplemental=unit.supplemental)
+            yield unit, SharedNetwork(state, system, own)
 
     def detector(self, unit: Unit, network: SharedNetwork) -> Detector:
         """The challenge's labels are trusted, so no training clip is taken for a fault."""
@@ -114,4 +118,5 @@ class Job:
 
     def _score_key(self, unit: Unit) -> str:
         screening = code_digest(screen.__module__)
-        return digest(self.network_key, self.recipe.detector_identity, screening, unit.train_digest, unit.test_digest)
+        clips = unit.train_digest, unit.test_digest, unit.supplemental_digest
+        return digest(self.network_key, self.recipe.detector_identity, screening, clips)

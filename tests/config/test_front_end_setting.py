@@ -84,7 +84,7 @@ def test_files_are_read_once_and_a_stream_scores_as_they_do(monkeypatch):
         front_ends, "subtract_far", lambda *given: counts.update(["subtracted"]) or subtract_far(*given)
     )
     detector = fit("normal", front_end="far_subtracted")
-    assert (counts["subtracted"], counts["5"], counts["11"]) == (12, 1, 1)
+    assert (counts["subtracted"], counts["5"], counts["6"]) == (12, 1, 1)
     stream = io.BytesIO(Path(write("new.wav", np.concatenate(NEW))).read_bytes())
     assert [each.score for each in detector.detect(stream)] == list(detector.decision_function(NEW, 16_000))
     with pytest.raises(InputError, match=r"mono.wav has one channel.*front_end=near"):

@@ -63,7 +63,7 @@ class Nearest:
 
 class Ranking(Nearest):
     def decision_function(self, features):
-        distances = super().decision_function(features + 1)
+        distances = super().decision_function(features)
         return distances / (1 + distances.mean() / 100)
 
 
@@ -111,7 +111,7 @@ def test_a_clip_is_calibrated_without_its_group_and_scored_without_the_others():
     assert backend_named(Nearest, Path()).fit(normal).calibration.min() > 0.1
     backend = backend_named(Ranking, Path())
     model = backend.fit(normal).model
-    assert backend.score(model, twins)[0] == pickle.loads(pickle.dumps(backend)).score(model, twins[:1])[0]
+    assert backend.score(model, -twins)[0] == pickle.loads(pickle.dumps(backend)).score(model, -twins[:1])[0]
 
 
 @pytest.mark.parametrize(
