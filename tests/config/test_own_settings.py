@@ -101,7 +101,7 @@ def test_an_estimator_scores_anomalies_higher_and_is_handed_in_again_to_load(bac
     with pytest.raises(InputError, match="needs your own backend"):
         Detector.load("model", features=embed)
     with pytest.raises(InputError, match="gives other scores when it is fitted again"):
-        Detector.load("model", features=embed, backend=Ranking).predict(NEW, 16_000)
+        Detector.load("model", features=embed, backend=Upturned).predict(NEW, 16_000)
 
 
 def test_a_clip_is_calibrated_without_its_group_and_scored_without_the_others():
