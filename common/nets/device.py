@@ -9,7 +9,7 @@ import torch
 
 from firstshot.common.errors import InputError, UsageError
 from firstshot.common.method import Precision
-from firstshot.common.nets.hardware import has_kernels, missing_kernels
+from firstshot.common.nets.hardware import missing_cuda, missing_kernels, usable_gpus
 
 CPU = torch.device("cpu")
 
@@ -27,10 +27,9 @@ class Compute:
         {'device': 'cpu', 'precision': 'fp32'}
         """
         if device_name == "auto":
-            device_name = _best_device()
-        elif device_name != "cpu":
-            _require_gpu(device_name)
-        device = torch.device(device_name)
+            gpu = "mps" if torch.backends.mps.is_available() else "cuda"
+            device_name = gpu if usable_gpus() else "cpu"
+        device = CPU if device_name == "cpu" else _gpu(device_name)
         return cls(device, _gains_from_bf16(device) if precision == "auto" else precision == "bf16")
 
     @property
@@ -41,17 +40,20 @@ class Compute:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)
 
 
-def _best_device() -> str:
-    if torch.cuda.is_available() and has_kernels(torch.cuda.current_device()):
-        return "cuda"
-    return "mps" if torch.backends.mps.is_available() else "cpu"
-
-
-def _require_gpu(kind: str) -> None:
+def _gpu(kind: str) -> torch.device:
+    """Of CUDA's devices, the current one, or else the first that works."""
     if not torch.get_device_module(kind).is_available():
-        raise UsageError(f"torch finds no {kind} device here. Leave out --device to use what there is.")
-    if kind == "cuda" and (remedy := missing_kernels(torch.cuda.current_device())):
-        raise InputError(f"{remedy} Or give --device cpu.")
+        cause = missing_cuda() if kind == "cuda" else ""
+        raise UsageError(f"torch finds no {kind} device here. {cause or 'Leave out --device to use what there is.'}")
+    if kind != "cuda":
+        return torch.device(kind)
+    current = torch.cuda.current_device()
+    for index in (current, *range(torch.cuda.device_count())):
+        if not missing_kernels(index):
+            if index != current:
+                torch.cuda.set_device(index)  # for the generators and graphs, which go by the current device
+            return torch.device(kind, index)
+    raise InputError(f"{missing_kernels(current)} Or give --device cpu.")
 
 
 def _gains_from_bf16(device: torch.device) -> bool:

@@ -2,9 +2,10 @@
 
 import logging
 import os
+import subprocess
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -21,9 +22,8 @@ logger = logging.getLogger(__name__)
 _NO_MEMORY = ("failed to map segment", "cannot allocate memory", "can't allocate memory", "out of memory", "bad_alloc")
 # Of NVIDIA's driver, AMD's, and Windows' subsystem for Linux.
 _LINUX_GPU_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
-_FOR_OLDER_GPUS = (
-    'pip install --force-reinstall "torch==2.14.*" torchaudio --index-url https://download.pytorch.org/whl/cu126'
-)
+_INSTALL = 'pip install --force-reinstall "torch==2.14.*" torchaudio --index-url https://download.pytorch.org/whl/{}'
+_OLDEST_DRIVER = {12: 525, 13: 580}  # by CUDA's major version, from NVIDIA's release notes
 
 
 class Gpu(NamedTuple):
@@ -41,7 +41,7 @@ def usable_cores() -> int:
 
 @cache
 def usable_gpus() -> tuple[Gpu, ...]:
-    """None without torch. One that this torch cannot use is left out, with a warning."""
+    """None without torch. For each that this torch cannot use, a warning gives the cause and the remedy."""
     has_driver = sys.platform != "linux" or any(Path(file).exists() for file in _LINUX_GPU_FILES)
     if not has_driver or find_spec("torch") is None:
         return ()  # and so without the seconds that torch takes to load
@@ -52,19 +52,40 @@ def usable_gpus() -> tuple[Gpu, ...]:
         return (Gpu("", torch.mps.recommended_max_memory() / 1e9),)
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     names = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(count)))).split(",")
+    problems = [missing_kernels(index) for index in range(count)] or [missing_cuda()]
+    for problem in filter(None, problems):
+        logger.warning("%s Going on without that GPU; --device cpu does so without this note.", problem)
     return tuple(
         Gpu(names[index], torch.cuda.get_device_properties(index).total_memory / 1e9)
         for index in range(count)
-        if has_kernels(index)
+        if not problems[index]
     )
 
 
-@cache
-def has_kernels(index: int) -> bool:
-    """Whether this torch can run on a CUDA device. If not, say so once."""
-    if remedy := missing_kernels(index):
-        logger.warning("%s Going on without that GPU; --device cpu does so without this note.", remedy)
-    return not remedy
+def missing_cuda() -> str:
+    """Why torch finds no CUDA device although there is an NVIDIA driver, and what to install. Empty if unknown."""
+    import torch
+
+    driver = _nvidia_driver()
+    if driver is None:
+        return ""
+    cuda = max((major for major, oldest in _OLDEST_DRIVER.items() if driver >= oldest), default=None)
+    remedy = f"run `{_INSTALL.format('cu126' if cuda == 12 else 'cu130')}`" if cuda else "update the driver"
+    if torch.version.cuda is None:
+        return f"torch {torch.__version__} was built without CUDA. To use the NVIDIA GPU, {remedy}."
+    needed = _OLDEST_DRIVER.get(int(torch.version.cuda.partition(".")[0]), 0)
+    if driver < needed:
+        return (
+            f"torch {torch.__version__} needs NVIDIA's driver {needed}, and this is {driver}. To use the GPU, {remedy}."
+        )
+    return ""
+
+
+def _nvidia_driver() -> int | None:
+    with suppress(OSError, ValueError, subprocess.TimeoutExpired):
+        query = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
+        return int(subprocess.run(query, capture_output=True, text=True, timeout=10).stdout.partition(".")[0])
+    return None
 
 
 def missing_kernels(index: int) -> str:
@@ -80,7 +101,7 @@ def missing_kernels(index: int) -> str:
     # Compiled kernels serve the later GPUs of one generation, and portable ones serve all later GPUs.
     if any(10 * major <= each <= own for each in compiled) or any(each <= own for each in portable):
         return ""
-    remedy = _FOR_OLDER_GPUS if own < min(compiled) else "pip install --upgrade torch torchaudio"
+    remedy = _INSTALL.format("cu126") if own < min(compiled) else "pip install --upgrade torch torchaudio"
     return (
         f"torch {torch.__version__} has no kernels for the {torch.cuda.get_device_name(index)} (sm_{own}). "
         f"To use it, run `{remedy}`."
