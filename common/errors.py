@@ -23,6 +23,10 @@ class UnreachableError(InputError):
     """The server cannot be reached at all."""
 
 
+class AudioGoneError(InputError):
+    """Only the features are left of a clip that a model was fitted on."""
+
+
 class MissingLibraryError(InputError):
     """A system needs libraries that the core install lacks."""
 

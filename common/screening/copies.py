@@ -5,6 +5,7 @@ here: it stays in, in the group of its original.
 """
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,7 @@ import scipy.fft
 
 from firstshot.common.audio.reading import Audio
 from firstshot.common.audio.spectral import hann
+from firstshot.common.errors import AudioGoneError
 
 OPENING_SECONDS, OPENING_FRAMES, OPENING_BANDS = 0.512, 16, 8
 MIN_LIKENESS = 0.6  # of two openings. Unrelated ones have 0 +- 0.1.
@@ -50,8 +52,9 @@ def originals(audio: Sequence[Audio], openings: np.ndarray) -> np.ndarray:
     best, order = dict(first), list(first.values())
     for place, matches in _matches(openings[order], openings[order]):
         clip, earlier = audio[order[place]], [order[match] for match in matches if match < place]
-        if earlier and is_same_recording(clip, audio[earlier[0]]):
-            best[clip.fingerprint] = best[audio[earlier[0]].fingerprint]
+        with suppress(AudioGoneError):  # then only an exact copy is known for one
+            if earlier and is_same_recording(clip, audio[earlier[0]]):
+                best[clip.fingerprint] = best[audio[earlier[0]].fingerprint]
     return np.array([best[each.fingerprint] for each in audio], dtype=int)
 
 
