@@ -39,7 +39,9 @@ def test_every_stored_model_has_expected_scores():
 
 
 @pytest.mark.parametrize("name", EXPECTED)
-def test_a_model_keeps_its_threshold_and_scores_also_once_saved_again(name):
+def test_a_model_keeps_its_threshold_and_scores_also_once_saved_again(name, monkeypatch):
+    if name == "models_v2/thuee_man":  # its precision is `auto`, and its scores are from a processor without bf16
+        monkeypatch.setattr("firstshot.common.nets.device._gains_from_bf16", lambda device: False)
     Detector.load(STORED / name, **own_parts(name)).save("again")
     for folder in (STORED / name, "again"):
         detector, expected = Detector.load(folder, **own_parts(name)), EXPECTED[name]

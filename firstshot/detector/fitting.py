@@ -107,24 +107,32 @@ def _outlier_judge(members: Sequence[Member], channel: int) -> Member:
 
 def _likely_faults(judge: Member, training: TrainingSet, context: Context) -> np.ndarray:
     """The outliers to set aside. Many are a way of running, and the target domain is rare by design."""
-    clips = training.clips
-    faults = _far_clips(judge, clips)
-    # A few faults that sound alike vouch for each other. They show once all clips with few likes are left out together.
+    clips, groups = training.clips, groups_of(training.clips)
+    longest = np.clip(len(clips) // 10, 1, max(MAX_FAULT_CLIPS, MAX_FAULT_SHARE * len(clips)))
+    is_far = _far_clips(judge, clips)
+    # A longer stretch is a way of running that was recorded once. What lies no further out may be another.
+    is_long = is_far & (np.bincount(groups, is_far)[groups] > longest)
+    scores = judge.calibration[MULTIVIEW.name]
+    is_far &= scores > scores[is_long].max(initial=0)
     isolation = np.where(training.rare[training.kept], 1, judge.detector.arrays["isolation"])
     is_sparse = isolation > max(MIN_ISOLATION, np.quantile(isolation, 0.9, method="lower"))
-    if is_sparse.sum() >= 2:
-        regrouped = [replace(each, group=-1) if own else each for each, own in zip(clips, is_sparse, strict=True)]
-        second = Member(judge.recipes, judge.channel)
-        second.fit(regrouped, context, unseen=is_sparse)
-        faults |= is_sparse & _far_clips(second, regrouped)
+    suspects = is_far | is_sparse
+    if not suspects.any():
+        return suspects
+    # Left out together, a few faults that sound alike no longer vouch for each other. And a healthy clip at the edge
+    # of a drifting stretch has its neighbours again.
+    regrouped = [replace(each, group=-1) if own else each for each, own in zip(clips, suspects, strict=True)]
+    second = Member(judge.recipes, judge.channel)
+    second.fit(regrouped, context, unseen=suspects)
+    faults = suspects & _far_clips(second, regrouped)
+    if faults.sum() > longest or is_long.any():  # a machine with many rare sounds
+        faults &= is_far
     return faults & (faults.sum() <= min(max(MAX_OUTLIER_SHARE * len(clips), 1), len(clips) - MIN_TRAINING_CLIPS))
 
 
 def _far_clips(judge: Member, clips: Sequence[Clip]) -> np.ndarray:
-    groups, scores = groups_of(clips), judge.calibration[MULTIVIEW.name]
-    far = outliers(scores, groups, FAULT_DEVIATIONS) & (scores > FAULT_SCORE)
-    longest = np.clip(len(clips) // 10, 1, max(MAX_FAULT_CLIPS, MAX_FAULT_SHARE * len(clips)))
-    return far & ~target_mask(clips) & (np.bincount(groups, far)[groups] <= longest)
+    scores = judge.calibration[MULTIVIEW.name]
+    return outliers(scores, groups_of(clips), FAULT_DEVIATIONS) & (scores > FAULT_SCORE) & ~target_mask(clips)
 
 
 def _require_enough(training: TrainingSet) -> None:

@@ -170,6 +170,13 @@ def test_a_mode_of_several_recordings_stays_in_and_is_pointed_out(count, rare, c
     assert ", ".join(f"clip {row}" for row in rare) in caplog.text
 
 
+def test_an_odd_clip_stays_if_a_whole_way_of_running_lies_further_out():
+    samples = [hum(seed, 0.5, whine=0.01 * (seed == 5)) for seed in range(100)]
+    assert set_aside(clips_of(samples)) == [5]
+    samples[60:72] = [hum(seed, 0.5, pitch=2000) for seed in range(60, 72)]
+    assert set_aside(clips_of(samples)) == []
+
+
 @pytest.mark.parametrize(("count", "most"), [(4, 0), (5, 1), (40, 5)])
 def test_only_a_small_share_is_set_aside(count, most):
     odd = [hum(seed, pitch=1000 + 700 * seed) for seed in range(max(count // 7, 1))]
