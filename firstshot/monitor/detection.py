@@ -64,9 +64,8 @@ class Outputs:
         """Before any work."""
         if self.as_json and self.csv in STANDARD_OUTPUT:
             raise UsageError("--json and --csv cannot both go to the standard output. Give --csv a file.")
-        places = [
-            each.absolute() for each in (self.csv, self.pictures, self.report, self.state, self.kept_audio) if each
-        ]
+        given = self.csv, self.pictures, self.report, self.state, self.kept_audio
+        places = [each.absolute() for each in given if each]
         if len(set(places)) < len(places):
             raise UsageError("Give --csv, --pictures, --report, --state and --keep-audio a place each.")
         if self.csv:
@@ -91,7 +90,6 @@ class Detection:
     def __init__(self, summary: Summary, outputs: Outputs) -> None:
         self._summary, self._scan, self._outputs = summary, summary.scan, outputs
         self._profile = self._scan.judge.profile
-        self._alarms = summary.history.alarms
         self._stdout = Terminal(sys.stdout)
         self._lines = Terminal(sys.stderr) if outputs.csv in STANDARD_OUTPUT else self._stdout
         self._report = EventReport(outputs.report, summary) if outputs.report else None
@@ -130,7 +128,7 @@ class Detection:
             return WindowTable(self._stdout, self._profile.names, columns)
         earlier = records.columns_in(path) if goes_on else []
         file = stack.enter_context(table_file(path, goes_on))
-        return WindowTable(file, self._profile.names, earlier or columns, has_heading=bool(earlier))
+        return WindowTable(file, self._profile.names, earlier or columns, is_new=not earlier)
 
     def _follow(self, table: WindowTable | None) -> int:
         """Return 0 once all audio has been heard."""
@@ -187,7 +185,7 @@ class Detection:
 
     def _finish(self) -> None:
         self._summary.is_running = False
-        for event in self._alarms.open:
+        for event in self._summary.history.alarms.open:
             self._add_event(event)
         if self._outputs.as_json:
             self._lines.print(records.summary_json(self._summary))

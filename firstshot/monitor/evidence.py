@@ -114,11 +114,9 @@ class Alarms:
     @property
     def pending(self) -> dict[str, float]:
         """By kind: how much of the evidence for an alarm there is, where that is over half and none is raised."""
-        recent = [
-            each for each in self.evidence if each.hits and each.hits[-1].position > self.windows - RECENT_WINDOWS
-        ]
-        waiting = [each for each in recent if each.level == ALARM and not each.event and each.total > WORTH_TELLING]
-        return {each.kind: round(each.total, 2) for each in waiting}
+        waiting = [each for each in self.evidence if each.level == ALARM and not each.event and each.hits]
+        waiting = [each for each in waiting if each.hits[-1].position > self.windows - RECENT_WINDOWS]
+        return {each.kind: round(each.total, 2) for each in waiting if each.total > WORTH_TELLING}
 
     def add(self, finding: Finding, rule: Rule, on_join: OnJoin | None = None) -> list[Event]:
         """The events that this window ends, and those that it raises, which have no end yet.

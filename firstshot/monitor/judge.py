@@ -51,10 +51,9 @@ class Judge:
         self.calibration = detector.calibration(self.false_alarm_rate, self.channels)
         self.detector = detector
         is_chosen = {channel, detector.channel, *(each.recipe.channel for each in detector.fitted_.members)} != {None}
+        is_mono = self.channels == (0,) and all(each.channels == 1 for each in self.profile.recorders)
         # A model of mono recordings cannot know which channel of a new one is its microphone.
-        self.hears_all = (
-            not is_chosen and self.channels == (0,) and all(each.channels == 1 for each in self.profile.recorders)
-        )
+        self.hears_all = is_mono and not is_chosen
         self._context = replace(detector.new_context(), device=device)
         self.threads = self._context.threads
         self.healthy_scores = detector.assess([], self.channels)[0].unseen  # of training windows

@@ -13,6 +13,7 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from firstshot.common.audio.audio_files import STREAM
+from firstshot.common.audio.reading import Audio
 from firstshot.common.errors import InputError
 from firstshot.common.storage.cache import digest
 from firstshot.common.storage.files import read_text, require_writable, write_text
@@ -63,21 +64,24 @@ def load_history(path: Path, judge: Judge) -> History:
         return History()
     try:
         content = json.loads(read_text(path, MAX_BYTES))
-        if (version := content.pop(FORMAT_KEY)) == FORMAT_VERSION and content.pop("checksum") != digest(content):
+        is_later = content.pop(FORMAT_KEY) > FORMAT_VERSION
+        if not is_later and content.pop("checksum") != digest(content):
             raise ValueError
-        history: History | None = _restored(content["history"]) if version <= FORMAT_VERSION else None
     except (InputError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        raise InputError(
-            f"{path} is damaged, or is no state file. Restore it, or move it away to begin anew."
-        ) from None
-    if history is None:
+        raise InputError(f"{path} is damaged, or no state file. Restore it, or move it away to begin anew.") from None
+    if is_later:
         raise InputError(f"{path} was written by a later firstshot. Upgrade to read it.")
     if content["model"] != _model_of(judge):
         raise InputError(f"{path} belongs to another model. Give --state a file for each model.")
+    history: History = json.loads(json.dumps(content["history"]), object_hook=_restored)
     if content["limits"] != _limits_of(judge):
         logger.warning("The model or its settings have changed since %s was saved, so its evidence begins anew.", path)
         history.ended += filter(None, [each.close(is_cleared=True) for each in history.alarms.evidence])
     return history
+
+
+def _restored(fields: dict[str, Any]) -> Any:
+    return READERS[fields.pop("type")](**fields) if "type" in fields else fields
 
 
 def _model_of(judge: Judge) -> str:
@@ -97,11 +101,10 @@ def _limits_of(judge: Judge) -> list[Any]:
 
 def _plain(value: Any) -> Any:
     match value:
-        case Window(audio=audio):
-            place = {"rate": audio.native_rate, "channels": audio.channels, "start": audio.start_seconds}
-            source = {"file": _plain(value.file if value.file == STREAM else audio.source), "frames": audio.frames}
-            fields = {name: _plain(each) for name, each in vars(value).items() if name != "audio"}
-            return {"type": "Window", "audio": {"type": "Audio", **place, **source}, **fields}
+        case Audio(source=source):
+            place = {"file": source if isinstance(source, Path) else STREAM, "start": value.start_seconds}
+            shape = {"rate": value.native_rate, "channels": value.channels, "frames": value.frames}
+            return {"type": "Audio"} | _plain(place | shape)
         case Path():
             return {"type": "Path", "text": str(value)}
         case Status():
@@ -119,12 +122,3 @@ def _plain(value: Any) -> Any:
     if isinstance(value, RECORDS):
         return {"type": type(value).__name__} | _plain(vars(value) if is_dataclass(value) else value._asdict())
     return value
-
-
-def _restored(value: Any) -> Any:
-    if isinstance(value, list):
-        return list(map(_restored, value))
-    if not isinstance(value, dict):
-        return value
-    fields = {name: _restored(each) for name, each in value.items() if name != "type"}
-    return READERS[value["type"]](**fields) if "type" in value else fields

@@ -77,6 +77,7 @@ def test_one_recording_gives_the_same_events_whole_as_streams_in_files_and_as_it
         ["no_signal", "alarm", 2, 22],
         ["fault", "alarm", 3, 27],
     ]
+    assert objects_of(detect(write("over.wav", samples[: 22 * 16000]), "--json").out)[-1]["state"] == "normal"
     pieces = np.split(samples, [16000 * second for second in (4, 7, 23, 29)])
     streams = [listen([endless_wav(each)], "--json", "--state", "live.json") for each in pieces]
     files, growing = [], []

@@ -11,7 +11,7 @@ from typing import Protocol
 from firstshot.common.storage.files import atomic, require_replaceable
 from firstshot.monitor.checking import Check
 from firstshot.monitor.finding import ALARM, DIGITS, WARNING, Event, Finding, Status, explained, hertz
-from firstshot.monitor.summary import Summary
+from firstshot.monitor.summary import NORMAL, Summary
 
 Fields = dict[str, object]
 
@@ -60,7 +60,7 @@ def verdict_json(finding: Finding, normal_names: Sequence[str]) -> str:
 def summary_json(summary: Summary) -> str:
     fields = {
         "kind": "summary",
-        "state": summary.verdict.state,
+        "state": NORMAL if summary.verdict.is_over and not summary.is_undecided else summary.verdict.state,
         "system": summary.system,
         "seconds": round(summary.seconds, DIGITS),
         "windows": summary.windows,
@@ -112,12 +112,10 @@ class Writable(Protocol):
 
 
 class WindowTable:
-    def __init__(
-        self, file: Writable, normal_names: Sequence[str], columns: list[str], has_heading: bool = False
-    ) -> None:
+    def __init__(self, file: Writable, normal_names: Sequence[str], columns: list[str], is_new: bool = True) -> None:
         self._rows = csv.DictWriter(file, columns, extrasaction="ignore", lineterminator="\n")
         self._normal_names = normal_names
-        if not has_heading:
+        if is_new:
             self._rows.writeheader()
 
     def add(self, finding: Finding, is_alarmed: bool) -> None:

@@ -110,10 +110,8 @@ def advice(event: Event, summary: Summary) -> str:
         folder, first = Path("kept"), f"keep such audio with {command('detect', STREAM, '--keep-audio', 'kept')}"
     else:
         files = os.path.relpath(os.path.commonpath([event.file.absolute(), last.absolute()]))
-        folder, first = (
-            Path("kept", folder_name(event)),
-            f"cut it out with {command('detect', files, '--keep-audio', 'kept')}",
-        )
+        folder = Path("kept", folder_name(event))
+        first = f"cut it out with {command('detect', files, '--keep-audio', 'kept')}"
     return f"If the machine is healthy, {first}, and add it with {command('fit', folder, '--add')}."
 
 
