@@ -23,6 +23,7 @@ def fit(
     false_alarm_rate: Annotated[float, Option(help="The share of normal windows to flag.")] = 0.1,
     window: Annotated[float | None, Option(help="Seconds. Default: about 10, or a short recording's length.")] = None,
     channel: Annotated[int | None, Option(help="Hear only this one, counted from 0. Default: each.")] = None,
+    front_end: Annotated[str | None, Option(help="For a near and a far microphone: both, or far_subtracted.")] = None,
     keep_outliers: Annotated[bool, Option("--keep-outliers", help="Also fit recordings that stand alone.")] = False,
     preset: Preset = "fast",
     config: ConfigFile = None,
@@ -49,6 +50,7 @@ def fit(
         assignments=assignments or (),
         seed=seed,
         device=device,
+        **({"front_end": front_end} if front_end else {}),
     )
     fitted.save(model)
     windows = len(fitted.profile_.names)

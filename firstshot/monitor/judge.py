@@ -76,9 +76,7 @@ class Judge:
 
     def load(self, window: Window) -> LoadedWindow:
         """Read it. A file that has changed or is damaged raises `InputError` here, and not later."""
-        for member in self.detector.fitted_.members if self.detector.fitted_.ensembles else ():
-            if member.recipe.channel is not None:
-                window.audio.on_channel(member.channel)  # refuses a file without it
+        self.detector.require_channels(window.audio)
         audio = window.audio.loaded()
         channels = [each for each in range(audio.channels) if each in self.channels or self.hears_all]
         loudness = {each: Loudness.of(audio.on_channel(each)) for each in channels}

@@ -168,3 +168,12 @@ def test_several_channels_are_named_and_own_code_comes_from_the_config(cli):
     assert "Fault on channel 1" in cli("detect", "new.wav", "--csv", "found.csv", *own).out
     assert list(rows_of("found.csv")[0].items())[-3:] == [("status", "anomaly"), ("alarm", "0"), ("channel", "1")]
     assert "AUC 100.0%" in cli("check", "--healthy", "fine.wav", "--faulty", "new.wav", *own).out
+
+
+def test_a_model_of_a_near_and_a_far_microphone_refuses_one_alone(cli):
+    write("normal.wav", np.c_[hum(0, 8), hum(1, 8, pitch=0)])
+    fitted = cli("fit", "normal.wav", "--model", "model", "--window", 1, "--front-end", "far_subtracted")
+    assert "front end far_subtracted" in fitted.out
+    both = cli("detect", "--model", "model", write("both.wav", np.c_[played("FFFF"), hum(2, 4, pitch=0)]))
+    alone = cli("detect", "--model", "model", write("mono.wav", played("FFFF")))
+    assert ("ALARM 1: Fault," in both.out, alone.status, "mono.wav" in alone.err) == (True, 1, True)
