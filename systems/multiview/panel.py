@@ -27,6 +27,7 @@ MIN_LOG_WEIGHT = -3  # in spreads, so that any expert can still raise the score 
 MAX_LOG_WEIGHT = 0.5  # no more, since a spectrum also repeats badly where a steady machine has many speeds
 MAX_COMPARED_CLIPS = 250
 MIN_CHANGE_DB = 1e-3
+ALIKE_SHARE = 0.5  # of a clip's power, by which another may match it worse than the best. Silence differs by all of it.
 EMBEDDED_BANDS = 4
 RHYTHM_EDGES = np.append(RATES, RATES[-1] * 2 ** (1 / RATES_PER_OCTAVE)) / 2 ** (0.5 / RATES_PER_OCTAVE)
 
@@ -155,11 +156,23 @@ def explained(panel: Panel, own: np.ndarray, normal: np.ndarray, rows: np.ndarra
     return max(offers, key=lambda each: abs(each.change_db))._replace(view=name, ratio=ratio)
 
 
+def _running_alike(settings: ExpertSettings, own: np.ndarray, normal: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Those of the normal `rows` that have their power where the clip has it.
+
+    In dB, a faint hiss in bands that were empty outweighs all else, and a resting machine looks like a running one.
+    """
+    power, memory = (10 ** (settings.pick(each, "spectrum").astype(float) / 10) for each in (own[None], normal))
+    distances = cdist(power, memory[rows], "cityblock")[0]
+    return rows[distances <= distances.min() + ALIKE_SHARE * power.sum()]
+
+
 def _compared(
     settings: ExpertSettings, expert: Expert, own: np.ndarray, normal: np.ndarray, rows: np.ndarray
 ) -> Explanation:
     """The clip beside the nearest of the normal `rows`, in one view."""
     view = expert.view
+    if view not in ("flutter", "rhythm"):  # which hold no levels
+        rows = _running_alike(settings, own, normal, rows)
     values, memory = settings.pick(own[None], view)[0], settings.pick(normal, view)[rows]
     nearest = cdist(values[None], memory).argmin()
     edges = RHYTHM_EDGES if view == "rhythm" else spectrogram_of(view).edges(settings.views.rate)[: len(values) + 1]

@@ -235,6 +235,13 @@ def test_the_explanation_names_what_changed_most_and_in_which_direction(views, h
     assert ("up" if change > 0 else "down") in str(why)
 
 
+def test_a_faint_hiss_is_explained_against_the_same_way_of_running():
+    resting, running = hiss(6) / 10 + tone(200, 0.1, RATE), 4 * hiss(6, seed=1) + tone(700, 0.1, RATE)
+    (why,) = Fitted(saved([*resting, *running]), views="spectrum").explain(saved(resting[:1] + hiss(1, seed=2)))
+    assert why.nearest < len(resting)
+    assert why.change_db > 15
+
+
 @pytest.mark.parametrize("name", BACKENDS)
 def test_another_back_end_works_on_the_embeddings(steady, name):
     def embed(clips):
