@@ -166,7 +166,8 @@ class Profile:
 
 def profile_features(clips: Sequence[Clip], channels: Sequence[int]) -> tuple[PreviewScale, Feature, Feature]:
     """What a profile measures of each clip."""
-    level_db = Loudness.of(clips[0].audio.on_channel(channels[0])).level_db
+    # Of the last clip, since earlier ones may be known only by their features.
+    level_db = Loudness.of(clips[-1].audio.on_channel(channels[0])).level_db
     above_full_scale = max(round(level_db), 0)  # floats are sometimes saved at integer scale
     scale = PreviewScale(max(each.audio.native_rate for each in clips), USUAL_LOWEST_DB + above_full_scale)
     return scale, _levels, _fingerprint
