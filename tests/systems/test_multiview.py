@@ -205,6 +205,13 @@ def test_near_copies_in_one_group_do_not_lower_the_threshold():
     assert Fitted(copies).flagged(new) == 1
 
 
+def test_one_odd_stretch_of_the_training_audio_does_not_shrink_the_scores():
+    running_in = hiss(8, seed=2) * np.linspace(1.1, 1.8, 8)[:, None]
+    groups, faulty = [row // 8 for row in range(40)], saved(hiss(3, seed=1) + tone(2000, 0.02, RATE))
+    plain, with_stretch = (Fitted(saved([*each, *hiss(32)]), groups) for each in (hiss(8, seed=2), running_in))
+    assert (with_stretch.scores(faulty) > 0.8 * plain.scores(faulty)).all()
+
+
 @pytest.mark.parametrize("fault", [{"skip_every": 4}, {"period": 0.6}])
 def test_a_changed_rhythm_is_heard_under_changing_noise(impulsive, fault):
     faulty = saved(strokes(8, seed=2, **fault))
