@@ -6,6 +6,7 @@ from typing import Annotated, ClassVar
 from pydantic import Field, field_validator
 
 from firstshot.common.audio.clip import Clip, Feature
+from firstshot.common.audio.front_ends import Through
 from firstshot.common.backends.density_knn import DensityKnn
 from firstshot.common.dcase.dataset import Unit
 from firstshot.common.method import UNTRAINED, Cost, Method, PretrainedSettings, Settings, audio_seconds
@@ -26,6 +27,8 @@ class MatcherSettings(Settings):
 
 
 class MultiviewSettings(MatcherSettings):
+    with_far_microphone: ClassVar[str] = "both"
+
     sample_rate: int | None = Field(None, ge=8_000, le=192_000)  # by default, that of the training clips
     views: str = DEFAULT_VIEWS
 
@@ -42,10 +45,12 @@ class MultiviewSettings(MatcherSettings):
         return self.views.split(",")
 
     def features(self, rate: int) -> list[Feature]:
+        from firstshot.common.audio.denoising import WITHOUT_NOISE
         from firstshot.common.audio.spectrogram import analysis_rate
         from firstshot.common.audio.views import Views
 
-        return [Views(analysis_rate(self.sample_rate or rate))]
+        views = Views(analysis_rate(self.sample_rate or rate))
+        return [Through(WITHOUT_NOISE, views) if self.front_end == "both" else views]
 
     def cost(self, training: Sequence[Unit], scored: Sequence[Unit]) -> Cost:
         return Cost(0, audio_seconds(scored) / 4000)
@@ -72,6 +77,7 @@ MULTIVIEW = Method(
 
 class EncoderKnnSettings(MatcherSettings, PretrainedSettings):
     detector_fields: ClassVar[set[str]] = set(MatcherSettings.model_fields)
+    with_far_microphone: ClassVar[str] = "far_subtracted"
 
     model: Annotated[str, Field(min_length=1)] = "MIT/ast-finetuned-audioset-10-10-0.4593"
     layers: int = Field(0, ge=0)  # keep only so many transformer layers; 0 keeps all

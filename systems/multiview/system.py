@@ -72,13 +72,13 @@ class MultiviewSystem(System[MultiviewSettings]):
     def embed(self, network: State, detector: State, audio: Sequence[Audio]) -> Arrays:
         """(clips, bands, values), on the detector's own band."""
         settings = self._expert_settings(detector.notes["sample_rate"], detector.notes["highest_hz"])
-        features = self.context.features(settings.views, audio)
+        features, _ = self._features(audio, detector.notes["sample_rate"])
         return {self.name: embedded(settings, _training_clips(detector), features)}
 
     def _features(self, audio: Sequence[Audio], rate: int) -> tuple[np.ndarray, np.ndarray]:
         """Each clip's features, and up to which frequency they can be trusted."""
         views = Views(analysis_rate(rate))
-        features = self.context.features(views, audio)
+        features = self.context.features(self.settings.features(rate)[0], audio)
         spectra = views.pick(features, "spectrum", views.rate / 2)
         return features, trusted_hz(audio, spectra, rate)
 
