@@ -16,6 +16,7 @@ from firstshot.common.storage.cache import digest
 logger = logging.getLogger(__name__)
 
 HUB_SECONDS = 5  # a judgement: how long a run's plan waits for an answer
+LONGEST_WAIT = 86_400  # seconds. Behind a mirror, HF_HUB_ETAG_TIMEOUT may be years, which overflows the hub's client.
 # By name, since the hub's client raises those of whichever HTTP library it uses.
 _OFFLINE_ERRORS = ("ConnectError", "ConnectTimeout", "ProxyError", "OfflineModeIsEnabled")
 _WEIGHT_SUFFIXES = (".safetensors", ".bin")
@@ -44,8 +45,9 @@ class Pretrained:
         """The folder, with all of the model's files in it."""
         if self.folder is not None:
             return self.folder
-        from huggingface_hub import hf_hub_download
+        from huggingface_hub import constants, hf_hub_download
 
+        constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, LONGEST_WAIT)
         paths = []
         for file in self.files:
             if not file.endswith(".json"):

@@ -51,6 +51,7 @@ def test_a_download_that_breaks_off_is_a_failure_and_leaves_no_model(monkeypatch
         return 200, FOUND | {"ETag": '"2"', "Content-Length": 8}, b""
 
     monkeypatch.setattr("time.sleep", lambda seconds: None)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT", 10**9)  # as behind a mirror
     with serving(answer) as server:
         point_hub_at(server.url, monkeypatch)
         with pytest.raises(DownloadError, match=r"download of model\.safetensors from lab/model failed.*again"):
