@@ -66,17 +66,13 @@ class Knn(Backend):
 
     def fit(self, normal: NormalFeatures, threads: int = 1, seed: int = 0) -> BackendFit:
         clips = joined_bands(normal.values)
-        if clips.shape[1] == 1:
-            raise InputError(
-                "The back end knn compares directions, and features of one value have none. "
-                "Give more values, or choose the back end density_knn or gaussian."
-            )
+        require_directions("knn", clips.shape[1])
         blends, parents = self._blends(clips, normal.is_target, seed)
         model = {
             "memory": np.concatenate([clips, blends]),
             "is_target": np.append(normal.is_target, np.ones(len(blends), dtype=bool)),
         }
-        memory, calibration = _unit_length(model["memory"]), np.full(len(clips), np.nan)
+        memory, calibration = unit_length(model["memory"]), np.full(len(clips), np.nan)
         for row in calibration_rows(normal.held_out):
             own_group = normal.groups == normal.groups[row]
             unseen = ~np.append(own_group, own_group[parents].any(axis=1))
@@ -84,9 +80,9 @@ class Knn(Backend):
         return BackendFit(model, calibration)
 
     def score(self, model: Arrays, features: np.ndarray, threads: int = 1) -> np.ndarray:
-        memory = _unit_length(model["memory"])
+        memory = unit_length(model["memory"])
         everything = np.ones(len(memory), dtype=bool)
-        queries = _unit_length(joined_bands(features))
+        queries = unit_length(joined_bands(features))
         # One query at a time: a matrix product's last bits depend on how many rows it has.
         return np.array([self._score_one(query, memory, model, everything) for query in queries])
 
@@ -101,13 +97,22 @@ class Knn(Backend):
         count = blend_count(len(clips) - len(targets), len(targets), self.smote_ratio, self.smote_neighbours)
         if self.domains != "smote" or count == 0:
             return clips[:0], np.empty((0, 2), dtype=int)
-        vectors = list(_unit_length(clips[targets]))
+        vectors = list(unit_length(clips[targets]))
         blends = plan_blends(vectors, count, self.smote_neighbours, seed)
         parents = targets[[[blend.first, blend.second] for blend in blends]]
         return np.stack([blend.of(vectors) for blend in blends]), parents
 
 
-def _unit_length(rows: np.ndarray) -> np.ndarray:
+def require_directions(backend: str, values: int) -> None:
+    if values == 1:
+        raise InputError(
+            f"The back end {backend} compares directions, and features of one value have none. "
+            "Give more values, or choose the back end density_knn or gaussian."
+        )
+
+
+def unit_length(rows: np.ndarray) -> np.ndarray:
     rows = rows.astype(np.float64)
-    lengths = np.linalg.norm(rows, axis=1, keepdims=True)
-    return rows / np.where(lengths > 0, lengths, 1)
+    lengths = np.sqrt(np.vecdot(rows, rows))[:, None]
+    rows /= np.where(lengths > 0, lengths, 1)
+    return rows

@@ -21,6 +21,7 @@ from firstshot.common.backends.density_knn import DensityKnn
 from firstshot.common.backends.gaussian import Gaussian
 from firstshot.common.backends.knn import Knn
 from firstshot.common.backends.own_backend import OwnBackend
+from firstshot.common.backends.varmin_knn import VarminKnn
 from firstshot.common.backends.whitened_knn import WhitenedKnn
 from firstshot.common.dcase.dataset import Unit
 from firstshot.common.dcase.editions import Edition
@@ -41,6 +42,7 @@ BACKENDS: dict[str, type[Backend]] = {
     "knn": Knn,
     "density_knn": DensityKnn,
     "whitened_knn": WhitenedKnn,
+    "varmin_knn": VarminKnn,
     "gaussian": Gaussian,
 }
 DEFAULT_BACKEND = "density_knn"

@@ -43,8 +43,8 @@ def test_a_score_is_the_same_alone_in_company_and_after_saving(backend, shape, t
     [(30, 6, 1, 3), (10, 2048, 1, 0), (30, 1, 1, 0), (4, 6, 1, 0), (30, 6, 1e30, 0), (30, 6, 1e-30, 0)],
 )
 def test_odd_features_still_show_a_fault(backend, clips, width, scale, constant):
-    if width == 1 and isinstance(backend, BACKENDS["knn"]):
-        constant = 1  # it refuses a single value
+    if width == 1 and type(backend).__name__ in ("Knn", "VarminKnn"):
+        constant = 1  # they refuse a single value
 
     def odd(features):
         return (scale * np.pad(features, [(0, 0), (0, constant)], constant_values=1)).astype(np.float32)
