@@ -16,7 +16,8 @@ import torch
 from asdkit_reference import RATE, RECIPES, arranged, both, pairs
 
 from firstshot.common.audio.reading import open_audio
-from firstshot.common.nets.classifier import Mixup, batch_loss
+from firstshot.common.nets.augmentation import Mixup
+from firstshot.common.nets.classifier import batch_loss
 from firstshot.common.nets.device import Compute
 
 SIZES = {"beats_lora": {"dropout": 0.0, "attention_dropout": 0.0, "layer_wise_gradient_decay_ratio": 0.6}}

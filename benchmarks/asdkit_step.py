@@ -16,7 +16,8 @@ import torch
 from asdkit_reference import RATE, RECIPES, both
 
 from firstshot.common.audio.reading import open_audio
-from firstshot.common.nets.classifier import Mixup, batch_loss
+from firstshot.common.nets.augmentation import Mixup
+from firstshot.common.nets.classifier import batch_loss
 from firstshot.common.nets.device import Compute
 
 WARM_UP = 2

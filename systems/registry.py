@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from firstshot.common.backends.fusion import Ensemble
 from firstshot.systems.baseline_ae.settings import AUTOENCODER
-from firstshot.systems.discriminative.settings import BEATS_LORA, EAT_LORA, MULTIRES
+from firstshot.systems.discriminative.settings import BEATS_BANDS, BEATS_LORA, BEATS_LORA_BANDS, EAT_LORA, MULTIRES
 from firstshot.systems.gisp_panns.settings import PANNS
 from firstshot.systems.gisp_twfr_gmm.settings import MAX_GMM, TWFR_GMM, TWFR_PERTURB
 from firstshot.systems.multiview.settings import ENCODER_KNN, MULTIVIEW
@@ -17,6 +17,8 @@ METHODS = (
     MULTIRES,
     BEATS_LORA,
     EAT_LORA,
+    BEATS_BANDS,
+    BEATS_LORA_BANDS,
     AUTOENCODER,
     MAX_GMM,
     TWFR_GMM,

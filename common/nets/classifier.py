@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -12,9 +12,14 @@ from torch import nn
 from firstshot.common.audio.clip import Clip
 from firstshot.common.audio.parallel import extract
 from firstshot.common.audio.reading import Audio
-from firstshot.common.nets.device import Compute, seeded
+from firstshot.common.audio.views import Views
+from firstshot.common.hooks import Hook
+from firstshot.common.nets.augmentation import Mixup, spec_augment
+from firstshot.common.nets.device import CPU, Compute, seeded
+from firstshot.common.nets.labels import relabelled
 from firstshot.common.nets.network_system import NetworkSystem, embed_clips, weights_key
 from firstshot.common.nets.objectives import Objective
+from firstshot.common.nets.own_parts import own_augmentation
 from firstshot.common.nets.training import SELECTION_SCORE, train
 from firstshot.common.nets.training_settings import ClassifierSettings
 from firstshot.common.nets.weights import to_arrays
@@ -53,6 +58,15 @@ class SegmentNetwork(nn.Module):
         """(clips, size): the mean of each clip's segments."""
         return np.stack([each.mean(axis=0) for each in self.embed_segments(audio, compute, context, cached)])
 
+    def features_to_cluster(self, audio: Sequence[Audio], compute: Compute, context: Context) -> np.ndarray:
+        """(clips, ...), before any training. A network that knows nothing yet takes multiview's."""
+        return context.features(Views(self.rate), audio)
+
+    def labelled(self, data: TrainingData, settings: ClassifierSettings, context: Context) -> TrainingData:
+        """With the classes that this network is to learn."""
+        compute, quiet = Compute.choose(context.device, settings.precision), context.part(0, 0)
+        return relabelled(data, settings, lambda audio: self.features_to_cluster(audio, compute, quiet), context.seed)
+
 
 class ClassifierSystem(NetworkSystem[ClassifierSettingsT, NetworkT]):
     """A subclass gives the network and the objective, and gets the training and the embeddings."""
@@ -72,6 +86,7 @@ class ClassifierSystem(NetworkSystem[ClassifierSettingsT, NetworkT]):
     def train(self, data: TrainingData) -> State:
         with seeded(self.context.seed, self.context.threads, self.compute.device):
             network = self.new_network(data.fitted)
+            data = network.labelled(data, self.settings, self.context)
             objective = self.objective(data.fitted, network.size)
             return self.to_state(network, train_classifier(network, objective, data, self.settings, self.context))
 
@@ -103,9 +118,18 @@ def train_classifier(
         else:
             rows = rng.integers(len(data.fitted), size=settings.batch_size).tolist()
         audio = [data.fitted[row].audio for row in rows]
-        segments = torch.from_numpy(random_segments(audio, network.rate, network.length, rng, context.threads))
-        mixup = Mixup.draw(len(rows), settings.mixup, rng, compute.device) if settings.mixup else None
-        return batch_loss(network, objective, segments.to(compute.device), labels[rows], mixup, compute)
+        pieces = random_segments(audio, network.rate, network.length, rng, context.threads)
+        # Each copy waits for the device, so the rows and the mixup travel with the samples.
+        extras = [np.asarray(each) for each in (rows, *Mixup.draw(len(rows), settings.mixup, rng, CPU))]
+        batch = torch.from_numpy(np.concatenate([*pieces, *extras], dtype=np.float32)).to(compute.device)
+        segments = batch[: len(rows) * network.length].view(len(rows), -1)
+        chosen, partners, own_shares = batch[segments.numel() :].view(len(extras), -1)
+        if isinstance(settings.augment, Hook):
+            segments = own_augmentation(settings.augment, segments, network.rate, int(rng.integers(2**32)))
+        elif settings.augment == "specaugment":
+            segments = spec_augment(segments, network.rate)
+        mixup = Mixup(partners.long(), own_shares) if settings.mixup else None
+        return batch_loss(network, objective, segments, labels[chosen.long()], mixup, compute)
 
     def validate() -> dict[str, float]:
         figures = {}
@@ -118,18 +142,6 @@ def train_classifier(
     optimizer = torch.optim.AdamW(trainable, settings.learning_rate, weight_decay=settings.weight_decay, fused=True)
     log = train(whole, optimizer, loss_of, settings.schedule(len(data.fitted)), context, validate, settings.validations)
     return compute.notes | log | {"classes": len(objective.classes)}
-
-
-class Mixup(NamedTuple):
-    """Each segment of a batch, and its label, is blended with a partner's (Zhang et al., arXiv 1710.09412)."""
-
-    partners: torch.Tensor
-    own_shares: torch.Tensor  # 1 for a segment that stays as it is
-
-    @classmethod
-    def draw(cls, size: int, chance: float, rng: np.random.Generator, device: torch.device) -> Self:
-        shares = np.where(rng.random(size) < chance, rng.random(size), 1).astype(np.float32)
-        return cls(torch.from_numpy(rng.permutation(size)).to(device), torch.from_numpy(shares).to(device))
 
 
 def batch_loss(
@@ -162,8 +174,8 @@ def epoch_rows(batch_number: int, size: int, clips: int, seed: int) -> list[int]
 
 def random_segments(
     audio: Sequence[Audio], rate: int, length: int, rng: np.random.Generator, threads: int
-) -> np.ndarray:
-    """(clips, length): a piece of each clip, repeated if it is short, and read now so that memory stays bounded."""
+) -> list[np.ndarray]:
+    """A piece of each clip, repeated if it is short, and read now so that memory stays bounded."""
     starts = []
     for clip in audio:
         own = clip.length(rate)
@@ -178,7 +190,7 @@ def random_segments(
 
     if audio[0].native_rate == rate:
         threads = 1  # only resampling takes long enough to be worth more
-    return np.stack(list(extract(read, range(len(audio)), threads, clips_per_batch=1)))
+    return list(extract(read, range(len(audio)), threads, clips_per_batch=1))
 
 
 def even_segments(audio: Audio, rate: int, length: int, at_least: int = 1) -> np.ndarray:

@@ -9,7 +9,9 @@ from torch import nn
 from torch.nn.functional import cross_entropy, normalize, one_hot
 
 from firstshot.common.audio.clip import Clip
+from firstshot.common.hooks import Hook
 from firstshot.common.method import attribute_class
+from firstshot.common.nets.own_parts import own_loss, refuse, shown
 from firstshot.common.nets.training_settings import AngularSettings
 
 UNKNOWN = -1  # the label of a clip that has no class, or one that no training clip shares
@@ -88,8 +90,32 @@ class SubClusterAdaCos(Objective):
         return (self.scale * cosines).unflatten(1, (len(self.classes), -1)).logsumexp(dim=2)
 
 
+class OwnObjective(Objective):
+    """A user's loss. One number for a whole batch will do only without mixup, which weighs each segment's loss."""
+
+    def __init__(self, classes: Classes, size: int, hook: Hook, mixup: float) -> None:
+        super().__init__(classes)
+        self.loss, self.hook, self.mixup = own_loss(hook, size, len(classes)), hook, mixup
+
+    def forward(self, embeddings: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        losses = self.loss(embeddings, labels)
+        if not isinstance(losses, torch.Tensor) or losses.shape not in (labels.shape, ()):
+            refuse("loss", self.hook, f"gave {shown(losses)} for {len(labels)} segments")
+        if self.mixup and not losses.dim():
+            refuse("loss", self.hook, "gave one number for the whole batch, which works only with mixup=0")
+        if not losses.requires_grad:
+            refuse("loss", self.hook, "has no gradient, as after .detach(), .item() or NumPy, so nothing would learn")
+        return losses
+
+    def accuracies(self, embeddings: torch.Tensor, labels: torch.Tensor) -> dict[str, float]:
+        """It need not have a score for each class."""
+        return {}
+
+
 def angular_objective(classes: Classes, size: int, settings: AngularSettings) -> Objective:
     """The loss that `settings` name, for embeddings of `size`."""
+    if isinstance(settings.loss, Hook):
+        return OwnObjective(classes, size, settings.loss, settings.mixup)
     if settings.loss == "adacos":
         return SubClusterAdaCos(classes, size, settings.subclusters)
     return ArcFace(classes, size, settings.arcface_scale, settings.arcface_margin)

@@ -57,7 +57,7 @@ def read_weights(path: Path, remedy: str) -> dict[str, Any]:
         return dict(torch.load(path, map_location="cpu", weights_only=True))
 
 
-def load_all(module: nn.Module, weights: object, path: Path, remedy: str) -> None:
+def load_all(module: nn.Module, weights: object, path: Path | str, remedy: str) -> None:
     """Give the module every one of its weights from what `read_weights` found, which may hold more."""
     found, wanted = weights if isinstance(weights, Mapping) else {}, module.state_dict()
     if missing := [name for name in wanted if not isinstance(found.get(name), torch.Tensor)]:

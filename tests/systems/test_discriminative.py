@@ -9,8 +9,10 @@ from small_recipes import SECONDS, small_case, trainable
 
 from firstshot.common.audio.clip import Clip
 from firstshot.common.audio.reading import audio_from
-from firstshot.common.nets.classifier import Mixup, batch_loss
+from firstshot.common.nets.augmentation import Mixup
+from firstshot.common.nets.classifier import batch_loss
 from firstshot.common.nets.device import Compute
+from firstshot.common.nets.encoders.sources import EAT_BASE
 from firstshot.common.nets.training import merge_adapters
 from firstshot.common.state import State
 from firstshot.common.system import TrainingData
@@ -74,7 +76,8 @@ def test_it_learns_to_tell_a_hum_from_a_hiss(name, context):
     hums, hisses = 1e-4 * noises[0] + 0.1 * np.sin(0.2 * np.arange(8000)), 0.1 * noises[1]
     recordings = [Clip(audio_from(each, 16000), machine="hum") for each in hums]
     recordings += [Clip(audio_from(each, 16000), machine="hiss") for each in hisses]
-    notes = system_of(name, context, max_steps=20 if name == "multires" else 50).train(TrainingData(recordings)).notes
+    system = system_of(name, context, max_steps=20 if name == "multires" else 50, labels="attributes")
+    notes = system.train(TrainingData(recordings)).notes
     assert notes["final_loss"] < 0.7 * np.log(2)  # that of guessing
 
 
@@ -100,7 +103,7 @@ def test_only_the_adapted_layers_change_and_the_poolings_statistics_are_reset_as
 
 def test_each_domain_is_a_class_of_its_own_and_smote_fills_the_rare_one(context, dataset):
     recordings = [replace(each, attributes="") for each in dataset.units[0].train]
-    system = system_of("multires", context, max_steps=1)
+    system = system_of("multires", context, max_steps=1, labels="attributes")
     network = system.train(TrainingData(recordings))
     assert network.notes["classes"] == 2
     detector = system.fit(network, recordings, np.arange(34) < 2).detector
@@ -128,3 +131,50 @@ def test_a_run_on_a_cpu_has_multires_and_says_how_to_add_the_others(edition):
     assert not {"multires", "multires_density", "firstshot_ensemble1"} & left_out.keys()
     assert all("--systems" in left_out[name] for name in ("beats_lora", "eat_lora", "eat_lora_density"))
     assert not make_plan(replace(options, systems=["firstshot_ensemble3", "beats_lora"])).left_out
+
+
+@pytest.mark.parametrize(
+    ("save", "adapted"), [(save_beats, {"q_proj", "k_proj", "v_proj"}), (save_eat, {"qkv"})], ids=["BEATs", "EAT"]
+)
+def test_the_2026_recipe_tunes_queries_keys_and_values_and_keeps_only_the_encoder(save, adapted, context, data):
+    frozen = system_of("beats_bands", context, model=save()).train(data).arrays
+    tuned = system_of("beats_lora_bands", context, model=save(), max_steps=2).train(data).arrays
+    assert tuned.keys() == frozen.keys()
+    assert {name.split(".")[-2] for name in tuned if (tuned[name] != frozen[name]).any()} == adapted
+
+
+def test_the_2026_recipe_encodes_a_whole_clip_at_once_and_pools_with_gamma_4(context, data):
+    system, samples = (
+        system_of("beats_bands", context, model=save_beats()),
+        np.random.default_rng(0).normal(0, 0.1, 192_000),
+    )
+    network = system.train(data)
+    with torch.no_grad():
+        grid = system.module_of(network)(torch.tensor(samples[None]).float(), CPU).view(74, 8, 32)
+    distances = (grid - grid.mean(dim=0)).norm(dim=2, keepdim=True)
+    weights = (1 + distances / distances.amax(dim=0)) ** 4
+    (found,) = system.embed(network, State(), [audio_from(samples, 16000)])["beats_bands"]
+    np.testing.assert_allclose(found, (weights * grid).sum(dim=0) / weights.sum(dim=0), atol=1e-5)
+
+
+@pytest.mark.parametrize(("name", "calibrating"), [("beats_bands", 34), ("beats_lora_bands", 4)])
+def test_only_clips_that_the_encoder_has_not_learnt_from_calibrate(name, calibrating, context, data, dataset):
+    system = system_of(name, context, **({"max_steps": 1} if "lora" in name else {}))
+    calibration = system.fit(system.train(data), dataset.units[0].train, np.arange(34) < 4).calibration
+    assert np.isfinite(calibration[name]).sum() == calibrating
+
+
+@pytest.mark.parametrize("name", ["multires", "beats_lora", "eat_lora", "beats_bands", "beats_lora_bands"])
+def test_paper_has_the_published_precision(name):
+    assert [SYSTEMS[name].preset(each).precision for each in ("paper", "fast")] == ["fp32", "auto"]
+
+
+def test_the_settings_choose_the_weights_and_describe_themselves():
+    method = SYSTEMS["beats_lora_bands"]
+    assert (method.settings().weights, method.settings(encoder="eat").weights) == ("BEATs_iter3.pt", EAT_BASE)
+    assert method.settings().on_edition(far_microphone=True).front_end == "far_subtracted"
+    assert method.settings(model=save_eat(), loss="arcface", augment="specaugment").description == {
+        "embeddings": "EAT",
+        "machine_learning_method": "transformer, LoRA, ArcFace, KNN",
+        "data_augmentation": "mixup, SpecAugment",
+    }

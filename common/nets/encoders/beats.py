@@ -13,10 +13,10 @@ from firstshot.common.errors import InputError
 from firstshot.common.nets.encoders.encoder import (
     PATCH,
     Attention,
+    FilterBank,
     PatchEncoder,
     PostNormLayer,
     embed_patches,
-    filter_banks,
     perceptron,
 )
 from firstshot.common.nets.encoders.sources import BEATS, GET_BEATS
@@ -24,6 +24,7 @@ from firstshot.common.nets.weights import read_weights
 
 INTEGER_SCALE = 2**15  # it was trained on 16-bit samples as they are stored
 AUDIOSET_MEAN, AUDIOSET_DEVIATION = 15.41663, 6.55582  # of the filter bank
+POVEY = 0.85  # Kaldi's own window is Hann's to this power
 NORM_EPS = 1e-5
 
 _OUR_NAMES = {
@@ -56,7 +57,7 @@ class BeatsConfig(BaseModel):
     conv_pos: int = Field(default=128, ge=1, le=1024)
     conv_pos_groups: int = Field(default=16, ge=1)
     num_buckets: int = Field(default=320, ge=4, le=4096)
-    max_distance: int = Field(default=1280, ge=2)
+    max_distance: int = Field(default=1280, ge=2, le=2**20)
     conv_bias: bool = False
     deep_norm: bool = False
     dropout: float = Field(default=0.1, ge=0, lt=1)
@@ -88,10 +89,12 @@ class Beats(PatchEncoder):
     architecture = BEATS
     class_tokens = 0
     config_class, our_names, remedy = BeatsConfig, _OUR_NAMES, GET_BEATS
+    buckets: torch.Tensor
 
     def __init__(self, config: BeatsConfig) -> None:
         super().__init__(config)
         self.width = width = config.encoder_embed_dim
+        self.filter_bank = FilterBank(POVEY)
         self.patch_embedding = nn.Conv2d(1, config.embed_dim, PATCH, PATCH, bias=config.conv_bias)
         self.patch_norm = nn.LayerNorm(config.embed_dim, NORM_EPS)
         self.widening = nn.Linear(config.embed_dim, width) if config.embed_dim != width else nn.Identity()
@@ -100,6 +103,9 @@ class Beats(PatchEncoder):
         self.positions = nn.utils.parametrizations.weight_norm(convolution, dim=2)
         self.input_norm = nn.LayerNorm(width, NORM_EPS)
         self.distance_bias = nn.Embedding(config.num_buckets, config.encoder_attention_heads)  # for all layers
+        offsets = torch.arange(-config.max_distance, config.max_distance + 1)
+        buckets = distance_buckets(offsets, config.num_buckets, config.max_distance)
+        self.register_buffer("buckets", buckets, persistent=False)
         alpha = (2 * config.encoder_layers) ** 0.25 if config.deep_norm else 1
         self.layers = nn.ModuleList()
         for _ in range(config.encoder_layers)[: config.kept_layers or None]:
@@ -118,7 +124,7 @@ class Beats(PatchEncoder):
         return cls.from_published(settings, weights, layers, path)
 
     def spectrograms(self, segments: torch.Tensor) -> torch.Tensor:
-        return (filter_banks(INTEGER_SCALE * segments, "povey") - AUDIOSET_MEAN) / (2 * AUDIOSET_DEVIATION)
+        return (self.filter_bank(INTEGER_SCALE * segments) - AUDIOSET_MEAN) / (2 * AUDIOSET_DEVIATION)
 
     def encode(self, spectrograms: torch.Tensor) -> torch.Tensor:
         tokens = self.patch_norm(embed_patches(self.patch_embedding, spectrograms))
@@ -136,10 +142,9 @@ class Beats(PatchEncoder):
 
     def _bias_between(self, count: int) -> torch.Tensor:
         """(heads, queries, keys)."""
-        places = torch.arange(count, device=self.distance_bias.weight.device)
-        buckets = distance_buckets(torch.arange(1 - count, count), self.config.num_buckets, self.config.max_distance)
-        by_offset = self.distance_bias(buckets.to(places.device)).T
-        return by_offset[:, places - places[:, None] + count - 1]
+        offsets, furthest = torch.arange(1 - count, count, device=self.buckets.device), self.config.max_distance
+        by_offset = self.distance_bias(self.buckets[offsets.clamp(-furthest, furthest) + furthest]).T
+        return by_offset.contiguous().unfold(1, count, 1).flip(1).contiguous()
 
 
 class GatedAttention(Attention):

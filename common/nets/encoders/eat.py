@@ -12,10 +12,10 @@ from firstshot.common.nets.encoders.encoder import (
     BANDS,
     PATCH,
     Attention,
+    FilterBank,
     PatchEncoder,
     PostNormLayer,
     embed_patches,
-    filter_banks,
     perceptron,
 )
 from firstshot.common.nets.encoders.sources import EAT, GET_EAT
@@ -70,6 +70,7 @@ class Eat(PatchEncoder):
     def __init__(self, config: EatConfig) -> None:
         super().__init__(config)
         self.width = width = config.embed_dim
+        self.filter_bank = FilterBank(window_power=1)
         self.patch_embedding = nn.Conv2d(1, width, PATCH, PATCH)
         self.positions = nn.Parameter(0.1 * torch.randn(1, config.max_length * BANDS // PATCH, width), False)
         self.class_token = nn.Parameter(torch.zeros(1, 1, width))
@@ -88,7 +89,7 @@ class Eat(PatchEncoder):
         return cls.from_published(read_settings(folder / "config.json"), read_weights(path, GET_EAT), layers, path)
 
     def spectrograms(self, segments: torch.Tensor) -> torch.Tensor:
-        levels = filter_banks(segments - segments.mean(dim=1, keepdim=True), "hanning")
+        levels = self.filter_bank(segments - segments.mean(dim=1, keepdim=True))
         padded = pad(levels, (0, 0, 0, -levels.shape[1] % FRAME_MULTIPLE))
         return (padded - AUDIOSET_MEAN) / (2 * AUDIOSET_DEVIATION)
 

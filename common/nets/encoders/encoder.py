@@ -18,6 +18,7 @@ from firstshot.common.storage.yaml_files import describe
 # The input of BEATs and EAT in their pretraining: Kaldi's filter bank, cut into square patches.
 RATE, BANDS, PATCH = 16_000, 128, 16
 WINDOW, HOP = 400, 160  # samples of a frame, for AST too
+FFT_SIZE, LOWEST_HZ, PRE_EMPHASIS = 512, 20, 0.97
 PRETRAINING_FRAMES = 1024
 
 
@@ -93,10 +94,26 @@ class PatchEncoder(Encoder):
         return {"config": {"model_type": self.architecture, **self.config.model_dump()}}
 
 
-def filter_banks(segments: torch.Tensor, window: str) -> torch.Tensor:
-    """(segments, samples) to (segments, frames, bands) of log mel energies."""
-    fbank = import_torchaudio().compliance.kaldi.fbank
-    return torch.stack([fbank(each[None], num_mel_bins=BANDS, window_type=window) for each in segments])
+class FilterBank(nn.Module):
+    """Kaldi's, for a whole batch. torchaudio's `fbank` takes one clip, and builds and copies its filters each time."""
+
+    window: torch.Tensor
+    filters: torch.Tensor
+
+    def __init__(self, window_power: float) -> None:
+        super().__init__()
+        get_filters = import_torchaudio().compliance.kaldi.get_mel_banks
+        filters, _ = get_filters(BANDS, FFT_SIZE, RATE, LOWEST_HZ, RATE / 2, 0, 0, vtln_warp_factor=1)
+        self.register_buffer("filters", nn.functional.pad(filters, (0, 1)).T, persistent=False)
+        self.register_buffer("window", torch.hann_window(WINDOW, periodic=False) ** window_power, persistent=False)
+
+    def forward(self, segments: torch.Tensor) -> torch.Tensor:
+        """(segments, samples) to (segments, frames, bands) of log mel energies."""
+        frames = segments.unfold(1, WINDOW, HOP)
+        frames = frames - frames.mean(dim=2, keepdim=True)
+        frames = frames - PRE_EMPHASIS * torch.cat([frames[..., :1], frames[..., :-1]], dim=2)
+        power = torch.fft.rfft(frames * self.window, FFT_SIZE).abs().square()
+        return (power @ self.filters).clamp_min(torch.finfo(torch.float32).eps).log()
 
 
 def embed_patches(convolution: nn.Conv2d, spectrograms: torch.Tensor) -> torch.Tensor:

@@ -5,7 +5,8 @@ import pytest
 import torch
 
 from firstshot.common.audio.clip import Clip
-from firstshot.common.nets.classifier import Mixup, epoch_rows, even_segments, random_segments
+from firstshot.common.nets.augmentation import Mixup
+from firstshot.common.nets.classifier import epoch_rows, even_segments, random_segments
 from firstshot.common.nets.objectives import UNKNOWN, ArcFace, Classes, SubClusterAdaCos
 
 TWO = Classes([Clip(None, machine=name) for name in ("pump", "fan", "pump")])
