@@ -103,8 +103,8 @@ def _distances(queries: np.ndarray, memory: np.ndarray) -> np.ndarray:
 def _nearest(distances: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Two of (clips, count): each row's least distances in rising order, and their columns."""
     if count > MAX_PASSES:
-        columns = distances.argsort()[:, :count]
-        return np.take_along_axis(distances, columns, axis=1), columns
+        order = distances.argsort()[:, :count]
+        return np.take_along_axis(distances, order, axis=1), order
     least, columns, rows = [], [], np.arange(len(distances))
     for _ in range(count):
         columns.append(distances.argmin(axis=1))
