@@ -104,7 +104,7 @@ def their_frontend(checkout, name, seconds, classes, size, folder):
     (folder / "labels.json").write_text(json.dumps(labels))
     if name == "multires":
         return instantiate_tgt(config)
-    family, encoder = RECIPES[name], _beats(size, folder) if "beats" in name else _eat(size, folder)
+    family, encoder = RECIPES[name], random_beats(size, folder) if "beats" in name else _eat(size, folder)
     width = size.get("encoder_embed_dim" if family == "beats" else "embed_dim", 768)
     with patch(f"asdkit.models.pretrained_models.{family}.lora.restore", lambda **_: (encoder, width)):
         frontend = instantiate_tgt(config)
@@ -119,7 +119,7 @@ def _shake(weights):
         weight.add_(0.02 * torch.randn_like(weight))
 
 
-def _beats(size, folder):
+def random_beats(size, folder):
     from asdkit.models.pretrained_models.beats.BEATs import BEATs, BEATsConfig
 
     model = BEATs(BEATsConfig(BEATS_BASE | size))
