@@ -1,20 +1,23 @@
 """The result files: JSON, CSV and the official evaluator's as fractions, and how to tell them from a user's own."""
 
 import json
+import math
 import re
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, stdev
 from typing import Any
 
 from firstshot.common import metrics
 from firstshot.common.dcase.clip_names import DOMAINS
 from firstshot.common.dcase.editions import Task
 from firstshot.common.storage.files import require_replaceable
+from firstshot.eval.intervals import Interval
 from firstshot.eval.ranking import Comparison, Standing
 from firstshot.eval.scoring import RANKED, RATES, UnitResult
 from firstshot.eval.table_formats import csv_text
-from firstshot.eval.tables import result_tables
+from firstshot.eval.tables import YEAR_TITLE, result_tables
 
 REPORT_FILE = "report.html"
 TABLE_FILE = "results.md"
@@ -22,24 +25,28 @@ EVALUATOR_ENDING = "_result.csv"  # after a system's name
 NO_TABLE = "No table."  # starts the table file of a run that could not be scored
 
 # Patterns for the files that firstshot writes, in this version or an earlier one.
-_TITLE = rb"DCASE 20\d\d[^\n]*, in percent"
-_MARKDOWN = rb"## " + _TITLE + rb"[^\n]*\n\n\| System \| (?:Official score|Mean AUC) \|"
+_TITLE = rb"[^\n]+, in percent[^\n]*"
+_SCORE = rb"(?:Official score|Score|Mean AUC|False alarms)"
+_YEARS = re.escape(YEAR_TITLE).encode()
+_MARKDOWN = rb"## (?:%b\n|%b\n\n\| System \| %b)" % (_YEARS, _TITLE, _SCORE)
+_CAPTION = rb"(?:%b|DCASE 20\d\d%b|%b\n[^\n]+\n\\hline\nSystem & %b)" % (_YEARS, _TITLE, _TITLE, _SCORE)
 # The reason is an error's message: one line, and then perhaps an indented list.
 _UNSCORED = re.escape(NO_TABLE).encode() + rb" [^\n]+(?:\n  [^\n]*)*\n?\Z"
 
 SIGNATURES = {
     TABLE_FILE: _MARKDOWN + rb"|" + _UNSCORED,
-    "results.tex": rb"\\begin\{table\}\n\\centering\n\\caption\{" + _TITLE,
-    "results.csv": rb"system,year,official_score,low,high,mean_auc_source,",
-    "results.json": rb'(?:\[\s+)?\{\s+"system": [^\n]+\s+"path": [^\n]+\s+"year": \d+,\s+"official_score": ',
+    "results.tex": rb"\\begin\{table\}\n\\centering\n\\caption\{" + _CAPTION,
+    "results.csv": rb"system,year,(?:official_score,)?low,high,mean_auc_source,",
+    "results.json": rb'(?:\[\s+)?\{\s+"system": [^\n]+\s+"path": [^\n]+\s+"year": \w+,\s+"(official_score|interval)": ',
     REPORT_FILE: (
-        rb"\s*<!doctype html>\n.*content=\"default-src 'none';[^\n]*\n<title>DCASE [\d/ ]*Task 2 (?:results|run)"
+        rb"\s*<!doctype html>\n.*content=\"default-src 'none';[^\n]*\n"
+        rb'(?:<meta name="generator" content="firstshot score|<title>DCASE [\d/ ]*Task 2 (?:results|run))'
     ),
 }
 # The official evaluator's files start as ours do, and end with a row of their own.
 _EVALUATOR_SIGNATURE = (
     rb"[^\n]+\n(?:section|id),AUC \(.*"
-    rb"\n(?:(?:official score|mean AUC)(?: 95% bootstrap interval)?|not an official result),,[^\n]*\n\Z"
+    rb"\n(?:(?:official score|mean AUC)(?: 95% bootstrap interval)?|not an official result|caveat),,[^\n]*\n\Z"
 )
 
 _MEASURES = {"auc": "AUC", "pauc": "pAUC", "precision": "precision", "recall": "recall", "f1": "F1 score"}
@@ -53,23 +60,29 @@ def require_own_results(folder: Path, names: Iterable[str], option: str = "--out
 
 
 def as_json(row: Standing) -> dict[str, Any]:
-    result, (mean, deviation) = row.result, row.over_seeds
+    """The figures are those of the folder at `path`, but for `seeds` and the comparisons, which take in all seeds."""
+    result = row.result
+    source, target = (None if math.isnan(rate) else rate for rate in map(result.false_alarms, DOMAINS))
+    seeds = {"count": len(row.seeds), **_over_seeds(row.scores()), "interval": row.interval()}
+    machines = {unit.machine: _over_seeds(row.scores(unit.machine)) for unit in result.scored_units}
     return {
         "system": result.folder.name,
         "path": str(result.folder.path),
         "year": result.edition.year,
-        "official_score": result.official_score,
-        "interval": result.interval,
+        **({} if result.edition.is_plain else {"official_score": result.official_score}),
+        "interval": _first_seed(row).interval(),
+        **({"pauc_interval": _first_seed(row).interval("pauc")} if result.edition.task is Task.IDS else {}),
         **{f"mean_{name}": result.mean([name]) for name in RANKED[result.edition.task] if result.values([name])},
-        "false_alarm_rate": result.false_alarms("source"),
-        "false_alarm_rate_target": result.false_alarms("target"),
+        "false_alarm_rate": source,
+        "false_alarm_rate_target": target,
+        "title": result.edition.title,
         "split": result.folder.split,
         "test_set": row.clip_set,
         "comparison": _comparison_json(row.comparison),
         "leader": _comparison_json(row.to_leader),
         "swept": row.swept,
-        "seeds": {"count": len(row.seeds), "mean": mean, "standard_deviation": deviation},
-        "hints": {hint.name.lower(): machines for hint, machines in row.hints.items()},
+        "seeds": seeds | {"machines": machines},
+        "hints": {hint.name.lower(): places for hint, places in row.hints.items()},
         "caveats": result.folder.caveats,
         "generated": result.folder.generated,
         "partial": result.gap,
@@ -85,7 +98,8 @@ def json_text(rows: Sequence[Standing]) -> str:
 def summary_csv(rows: Sequence[Standing]) -> str:
     """One row a system."""
     lines = [_summary(row) for row in rows]
-    return csv_text([lines[0], *(line.values() for line in lines)])
+    headings = max(lines, key=len)  # a user's own benchmark has no official score
+    return csv_text([headings, *(map(line.get, headings) for line in lines)])
 
 
 FORMATS: dict[str, tuple[str, Callable[[Sequence[Standing]], str]]] = {  # each with its file, and what writes its text
@@ -127,17 +141,27 @@ def evaluator_csv(row: Standing) -> str:
     lines: list[Sequence[object]] = []
     for machine in result.machines:
         units = [unit for unit in result.units if unit.machine == machine]
-        lines += [[machine], ["id" if task is Task.IDS else "section", *columns.values()]]
+        lines += [[machine], ["id" if task is Task.IDS and result.edition.official else "section", *columns.values()]]
         lines += [[unit.section, *map(unit.values.get, columns)] for unit in units]
         lines += [*_mean_rows(units, task, ""), []]
     lines += [*_mean_rows(result.units, task, " over all machine types, sections, and domains"), []]
     name = "mean AUC" if task is Task.IDS else "official score"
-    lines.append([name, "", result.ranking_score()])
-    if result.interval:
-        lines.append([f"{name} 95% bootstrap interval", "", *result.interval])
+    lines.append([name, "", result.ranking_score() if result.scored_units else None])
+    if interval := _first_seed(row).interval():
+        lines.append([f"{name} 95% bootstrap interval", "", *interval])
     if note := _note(row):
-        lines.append(["not an official result", "", note])
+        lines.append(["not an official result" if result.edition.official else "caveat", "", note])
     return csv_text(lines)
+
+
+def _first_seed(row: Standing) -> Standing:
+    return replace(row, seeds=row.seeds[:1])
+
+
+def _over_seeds(scores: Sequence[float]) -> dict[str, float | None]:
+    if math.isnan(scores[0]):
+        return {"mean": None, "standard_deviation": None}
+    return {"mean": fmean(scores), "standard_deviation": stdev(scores) if len(scores) > 1 else None}
 
 
 def _comparison_json(comparison: Comparison | None) -> dict[str, Any] | None:
@@ -152,19 +176,26 @@ def _summary(row: Standing) -> dict[str, object]:
     comparison, leader, seeds = facts["comparison"] or {}, facts["leader"] or {}, facts["seeds"]
     return {
         "system": row.name,
-        **{key: facts[key] for key in ("year", "official_score")},
-        **dict(zip(("low", "high"), facts["interval"] or (None, None), strict=True)),
+        **{key: facts[key] for key in ("year", "official_score") if key in facts},
+        **_ends("", facts["interval"]),
         **{key: facts.get(key) for key in (*(f"mean_{name}" for name in _CSV_NAMES), "false_alarm_rate")},
         **{key: comparison.get(key) for key in ("against", "difference")},
-        **dict(zip(("difference_low", "difference_high"), comparison.get("interval") or (None, None), strict=True)),
+        **_ends("difference_", comparison.get("interval")),
         "p_value": comparison.get("p_value"),
-        **dict(zip(("seeds", "seed_mean", "seed_deviation"), seeds.values(), strict=True)),
+        **{"seeds": seeds["count"], "seed_mean": seeds["mean"], "seed_deviation": seeds["standard_deviation"]},
         "note": _note(row),
         **{key: facts[key] for key in ("false_alarm_rate_target", "split", "test_set")},
         "leader": leader.get("against"),
         **{f"leader_{key}": leader.get(key) for key in ("difference", "p_value")},
         "swept": " ".join(f"{setting}={value}" for setting, value in row.swept.items()),
+        **_ends("seed_", seeds["interval"]),
+        **_ends("pauc_", facts.get("pauc_interval")),
+        "title": facts["title"],
     }
+
+
+def _ends(prefix: str, interval: Interval | None) -> dict[str, float | None]:
+    return dict(zip((f"{prefix}low", f"{prefix}high"), interval or (None, None), strict=True))
 
 
 def _note(row: Standing) -> str:

@@ -77,11 +77,11 @@ def distribution(unit: UnitResult, threshold: float | None) -> Distribution:
 
 def outranked(unit: UnitResult) -> np.ndarray:
     """For an anomaly, the share of normal clips that score higher; for a normal clip, of anomalies that score lower."""
-    shares = np.empty(len(unit.scores))
+    shares = np.zeros(len(unit.scores))
     for members, sign in ((unit.anomalous, -1), (~unit.anomalous, 1)):
         own, others = sign * unit.scores[members], np.sort(sign * unit.scores[~members])
         without_ties, with_ties = np.searchsorted(others, own, "left"), np.searchsorted(others, own, "right")
-        shares[members] = (without_ties + with_ties) / (2 * len(others))
+        shares[members] = (without_ties + with_ties) / max(2 * len(others), 1)
     return shares
 
 

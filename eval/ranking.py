@@ -1,39 +1,31 @@
 """Systems on the same clips, in order: paired comparisons, seeds, and what must be said beside their figures."""
 
-import math
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from enum import Enum
 from functools import cached_property
 from itertools import combinations
+from operator import attrgetter
 from pathlib import Path
-from statistics import fmean, stdev
+from statistics import fmean
 from typing import NamedTuple, Self
 
-from firstshot.common import metrics
-from firstshot.common.dcase.editions import Task
+import numpy as np
+
+from firstshot.common.dcase.editions import Edition, Split, Task, Wanted
+from firstshot.common.dcase.ground_truth import is_labelled
 from firstshot.common.dcase.run_record import NOT_PRETRAINED
-from firstshot.common.dcase.score_files import further_seeds, read_folder, score_folders
-from firstshot.common.errors import InputError, require_known
+from firstshot.common.dcase.score_files import ScoreFolder, further_seeds, read_folder, score_folders
+from firstshot.common.errors import InputError, UsageError, require_known
+from firstshot.eval.intervals import DEFAULT_RESAMPLES, Interval, Trials, estimate, interval_of, p_value
 from firstshot.eval.published import Published, published_for
-from firstshot.eval.scoring import DEFAULT_RESAMPLES, Interval, Result, UnitResult, evaluate, interval_of, p_value
+from firstshot.eval.remarks import Hint, caveats_of, hints_of, settings_of
+from firstshot.eval.scoring import SCORED, Result, evaluate
 
 # The kit's, and the official baseline's own folder names, each with a short heading.
 BASELINES = {"ae_mse": "MSE", "ae_mahala": "Mahala.", "baseline_MSE": "MSE", "baseline_MAHALA": "Mahala."}
 SWEEP_CAVEAT = "Picking the best variant is tuning on these test labels, so its score is optimistic"
-_Z_95 = 1.96  # two-sided
 _SPLIT_NAMES = {"dev": "development split", "eval": "evaluation split", None: "metric"}
-
-
-class Hint(Enum):
-    """What was seen, and what the system's author should check."""
-
-    WRONG_SIGN = "Anomalies score lower than normal clips", "Check the sign: higher must mean more anomalous."
-    CHANCE = "The scores cannot be told from chance", "Check that each score is in its own clip's row."
-    CONSTANT = "Every clip has the same score", "Check that the scores were not rounded or clipped."
-    FLAGS_ALL = "Every clip is flagged", "Raise the threshold."
-    FLAGS_NONE = "No clip is flagged", "Lower the threshold."
 
 
 class Comparison(NamedTuple):
@@ -48,14 +40,19 @@ class Comparison(NamedTuple):
         return self.interval is not None and not self.interval.low <= 0 <= self.interval.high
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Standing:
+    """A system's figures are means over its seeds. Curves, clips and hints are the first seed's."""
+
     name: str  # as much of the folder's path as tells it from the others
-    result: Result
+    seeds: Sequence[Result]
     clip_set: int  # from 1; only systems of one number are ranked together
-    comparison: Comparison | None  # with the better baseline, or the chosen system
-    to_leader: Comparison | None
-    seeds: Sequence[Result]  # the system's result for each seed, starting with `result`
+    comparison: Comparison | None = None  # with the better baseline, or the chosen system
+    to_leader: Comparison | None = None
+
+    @property
+    def result(self) -> Result:
+        return self.seeds[0]
 
     @property
     def label(self) -> str:
@@ -70,50 +67,80 @@ class Standing:
     def swept(self) -> dict[str, str]:
         return self.result.record.swept if self.result.record else {}
 
-    @property
-    def over_seeds(self) -> tuple[float, float | None]:
-        """The ranking score's mean and standard deviation."""
-        scores = [result.ranking_score() for result in self.seeds]
-        return fmean(scores), stdev(scores) if len(scores) > 1 else None
+    def scores(self, machine: str | None = None) -> list[float]:
+        return [result.ranking_score(machine) for result in self.seeds]
+
+    def means(self, name: str, machine: str | None = None) -> list[float]:
+        return [result.mean([name], machine) for result in self.seeds]
+
+    @cached_property
+    def score(self) -> float:
+        return fmean(self.scores())
+
+    def interval(self, area: str | None = None) -> Interval | None:
+        """How far the score, or an area's mean, would move with other seeds and other clips of the same machines."""
+        if not self.result.resamples or not self.result.scored_units:
+            return None
+        return interval_of(*estimate(self._trials(area)))
+
+    def compared_with(self, other: "Standing | None", chosen: bool = False) -> Comparison | None:
+        """Both are scored on the same resamples, so the luck of the clips that they share cancels."""
+        if other is None or other is self or not self.result.scored_units:
+            return None
+        if not self.result.resamples:
+            return Comparison(other.name, self.score - other.score, None, None, chosen)
+        own, theirs = self._trials(), other._trials()
+        terms = [own, Trials(-theirs.values, -theirs.resampled)]
+        if len(self.seeds) == len(other.seeds):  # in pairs, since systems that share a training share its luck
+            terms = [Trials(own.values - theirs.values, own.resampled - theirs.resampled)]
+        difference, resampled = estimate(*terms)
+        interval = interval_of(difference, resampled, lowest=-1)
+        return Comparison(other.name, difference, interval, p_value(difference, resampled), chosen)
+
+    def _trials(self, area: str | None = None) -> Trials:
+        names = [area] if area else SCORED[self.result.edition.task]
+        values = np.array([result.mean(names) for result in self.seeds])
+        return Trials(values, np.array([result.resampled(names) for result in self.seeds]))
 
     @cached_property
     def hints(self) -> dict[Hint, list[str]]:
-        """Signs that scores or decisions are not what their author meant, each with the machines that show it."""
-        found: dict[Hint, list[str]] = {}
-        for unit in self.result.units:
-            applies = {
-                Hint.CONSTANT: unit.scores.min() == unit.scores.max(),
-                Hint.FLAGS_ALL: unit.flagged is not None and unit.flagged.all(),
-                Hint.FLAGS_NONE: unit.flagged is not None and not unit.flagged.any(),
-            }
-            for hint in filter(applies.get, applies):
-                found[hint] = list(dict.fromkeys([*found.get(hint, []), unit.machine]))
-        z = _z_score(self.result.units)
-        if z < _Z_95 and found.get(Hint.CONSTANT) != self.result.machines:
-            found[Hint.WRONG_SIGN if z < -_Z_95 else Hint.CHANCE] = self.result.machines
-        return found
+        return hints_of(self.result)
 
 
 @dataclass(frozen=True)
 class Ranking:
     rows: Sequence[Standing]  # best first
-    sets: int = 1  # how many rankings, each on clips of its own, stand side by side
+    sets: int = 1  # how many rankings, each on clips of its own, stand side by side, if their titles are alike
+
+    @property
+    def edition(self) -> Edition:
+        return self._first.edition
 
     @property
     def task(self) -> Task:
-        return self._first.edition.task
+        return self.edition.task
 
     @property
     def score_name(self) -> str:
-        return "Mean AUC" if self.task is Task.IDS else "Official score"
+        return "Mean AUC" if self.task is Task.IDS else "Official score" if self.edition.official else "Score"
 
     @property
-    def years(self) -> str:
-        return "/".join(sorted({str(row.result.edition.year) for row in self.rows}))
+    def split(self) -> Split | None:
+        """A user's own benchmark has none."""
+        return self._first.folder.split if self.edition.official else None
 
     @property
     def machines(self) -> list[str]:
-        return sorted(self._first.machines)
+        """Those that have a score."""
+        return sorted({unit.machine for unit in self._first.scored_units})
+
+    @property
+    def without_anomalies(self) -> list[str]:
+        return sorted(set(self._first.machines).difference(self.machines))
+
+    @property
+    def seed_count(self) -> int:
+        return max(len(row.seeds) for row in self.rows)
 
     @property
     def marks(self) -> str:
@@ -125,20 +152,26 @@ class Ranking:
     @property
     def subject(self) -> str:
         """What the figures are for, such as `DCASE 2023 development split, in percent (partial set)`."""
+        split = f" {_SPLIT_NAMES[self.split]}" if self.edition.official else ""
         number = f", test set {self.rows[0].clip_set} of {self.sets}" if self.sets > 1 else ""
-        return f"DCASE {self.years} {_SPLIT_NAMES[self._first.folder.split]}{number}, in percent{self.marks}"
+        return f"{self.edition.title}{split}{number}, in percent{self.marks}"
+
+    @property
+    def heading(self) -> str:
+        """The same for a column, such as `2023 dev (partial set)`."""
+        number = f", set {self.rows[0].clip_set}" if self.sets > 1 else ""
+        return f"{self.edition.name} {self.split or ''}".strip() + number + self.marks
 
     @property
     def published(self) -> dict[str, Published]:
         """Others' figures, which only the official set may stand beside."""
-        year, split = self._first.edition.year, self._first.folder.split
-        return published_for(year, split) if year and split and not self.marks else {}
+        year = self.edition.year
+        return published_for(year, self.split) if year and self.split and not self.marks else {}
 
     def folded(self) -> tuple[Self, Self | None]:
         """The systems that compete, and those that were not pretrained, if there are any besides."""
-        competing = set(_contenders([row.result for row in self.rows]))
-        shown = [row for row in self.rows if row.result in competing]
-        others = [row for row in self.rows if row.result not in competing]
+        shown = _contenders(self.rows)
+        others = [row for row in self.rows if row not in shown]
         return replace(self, rows=shown), replace(self, rows=others) if others else None
 
     def caveats(self, with_settings: bool = True) -> list[str]:
@@ -146,11 +179,13 @@ class Ranking:
         is_mixed = len({(record.preset, record.seed) for record in records}) > 1
         affected: dict[str, list[str]] = {}
         for row in self.rows:
-            for caveat in _caveats(row.result) + (_own_settings(row.result, is_mixed) if with_settings else []):
+            for caveat in caveats_of(row.result) + (settings_of(row.result, is_mixed) if with_settings else []):
                 affected.setdefault(caveat, []).append(row.name)
         lines = []
         if self.sets > 1:
             lines.append(f"The systems were scored on {self.sets} sets of different clips, which are ranked apart.")
+        if lacking := self.without_anomalies:
+            lines.append(f"No test clip of {', '.join(lacking)} is anomalous, so only false alarms are counted there.")
         for caveat, names in affected.items():
             lines.append(f"{caveat}." if len(names) == len(self.rows) else f"{caveat} ({', '.join(names)}).")
         if any(row.swept for row in self.rows):
@@ -179,55 +214,46 @@ class Ranking:
 
 
 def rankings(rows: Sequence[Standing]) -> list[Ranking]:
-    """One for each set of clips, starting with the one that most systems were scored on."""
-    ordered = sorted(rows, key=lambda row: -row.result.ranking_score())
+    """One for each set of clips, in the order of their numbers."""
+    ordered = sorted(rows, key=lambda row: -row.score)
     numbers = sorted({row.clip_set for row in rows})
-    return [Ranking([row for row in ordered if row.clip_set == number], len(numbers)) for number in numbers]
+    ranked = [Ranking([row for row in ordered if row.clip_set == number]) for number in numbers]
+    are_told_apart = len({(ranking.edition.name, ranking.split) for ranking in ranked}) == len(ranked)
+    return ranked if are_told_apart else [replace(ranking, sets=len(ranked)) for ranking in ranked]
 
 
 def read_standings(
     paths: Sequence[Path],
-    ground_truth: Path | None = None,
-    year: int | None = None,
+    ground_truths: Sequence[Path] = (),
+    wanted: Wanted = None,
     against: str | None = None,
     resamples: int = DEFAULT_RESAMPLES,
 ) -> list[Standing]:
-    """Of the score folders at or in `paths`. A run's further seeds give the spread."""
-    folders = [folder for path in paths for folder in score_folders(path)]
-    results = [evaluate(read_folder(folder, year), ground_truth, resamples) for folder in folders]
-    reseeded = [
-        evaluate(read_folder(folder, year), ground_truth)
-        for result in results
-        for folder in further_seeds(result.folder)
-    ]
-    return standings(results, reseeded, against)
+    """Of the score folders at or in `paths`, with their runs' further seeds."""
+
+    def read(path: Path) -> Result:
+        folder = read_folder(path, wanted)
+        return evaluate(folder, _truth_for(folder, ground_truths), resamples)
+
+    results = [read(folder) for path in paths for folder in score_folders(path)]
+    return standings(results, [read(each) for result in results for each in further_seeds(result.folder)], against)
 
 
 def standings(results: Sequence[Result], reseeded: Sequence[Result] = (), against: str | None = None) -> list[Standing]:
     """In the given order. `reseeded` are the same systems' results for further seeds."""
     names = dict(zip(results, distinct_names([result.folder.path for result in results]), strict=True))
-    chosen = None if against is None else _chosen(against, names)
-
-    def compared(result: Result, reference: Result | None, is_chosen: bool = False) -> Comparison | None:
-        """Both are scored on the same resamples, so the luck of the clips that they share cancels."""
-        if reference is None or reference is result:
-            return None
-        difference = result.ranking_score() - reference.ranking_score()
-        if not result.resamples:
-            return Comparison(names[reference], difference, None, None, is_chosen)
-        resampled = result.resampled - reference.resampled
-        interval = interval_of(difference, resampled, lowest=-1)
-        return Comparison(names[reference], difference, interval, p_value(difference, resampled), is_chosen)
-
-    rows = {}
-    for number, group in enumerate(_by_test_set(results), start=1):
-        leader = max(_contenders(group), key=Result.ranking_score)
-        baselines = [result for result in group if result.folder.name in BASELINES]
-        baseline = max(baselines, key=Result.ranking_score, default=None)
-        for result in group:
-            comparison = compared(result, chosen or (None if result in baselines else baseline), chosen is not None)
-            seeds = _seeds_of(result, reseeded)
-            rows[result] = Standing(names[result], result, number, comparison, compared(result, leader), seeds)
+    groups = [
+        [Standing(names[result], _seeds_of(result, reseeded), number) for result in group]
+        for number, group in enumerate(_by_test_set(results), start=1)
+    ]
+    rows, score_of = {}, attrgetter("score")
+    for group in groups:
+        leader = max(_contenders(group), key=score_of)
+        chosen = None if against is None else _chosen(against, group, groups)
+        baseline = max((row for row in group if row.is_baseline), key=score_of, default=None)
+        for row in group:
+            comparison = row.compared_with(chosen or (None if row.is_baseline else baseline), chosen is not None)
+            rows[row.result] = replace(row, comparison=comparison, to_leader=row.compared_with(leader))
     return [rows[result] for result in results]
 
 
@@ -247,21 +273,35 @@ def distinct_names(paths: Sequence[Path]) -> list[str]:
     return names
 
 
-def _chosen(against: str, names: Mapping[Result, str]) -> Result:
-    """By its name in the tables, or by its folder."""
-    by_name = {name: result for result, name in names.items()}
-    by_folder = [result for result in names if result.folder.path.resolve() == Path(against).resolve()]
-    if not by_folder:
-        require_known("system", [against], by_name)
-    chosen = by_folder[0] if by_folder else by_name[against]
-    for result, name in names.items():
-        if not result.has_clips_of(chosen):
-            raise InputError(f"{name} and {against} are for different clips, and cannot be paired. Score them apart.")
-    return chosen
+def _truth_for(folder: ScoreFolder, sources: Sequence[Path]) -> Path | None:
+    """Of several, the one that is named for the folder's year. Two years may have the same names for other clips."""
+    if len(sources) < 2 or all(is_labelled(unit.scores) for unit in folder.units):
+        return next(iter(sources), None)
+    fitting = [source for source in sources if folder.edition.name in source.name]
+    if len(fitting) != 1:
+        raise UsageError(
+            f"{folder.path} is of {folder.edition.name}, and {len(fitting)} of the names given to --ground-truth "
+            "hold that year. Give one for each year, with the year in its name."
+        )
+    return fitting[0]
+
+
+def _chosen(against: str, group: Sequence[Standing], groups: Sequence[Sequence[Standing]]) -> Standing:
+    """By its name in the tables or by its folder; or by its folder's name, which may serve each of several years."""
+    for matches in (
+        [row for row in group if against == row.name or Path(against).resolve() == row.result.folder.path.resolve()],
+        [row for row in group if against == row.result.folder.name],
+    ):
+        if len(matches) == 1:
+            return matches[0]
+    others = [row.result.folder for each in groups for row in each if each is not group]
+    if not any(Path(against).name == folder.name for folder in others):
+        require_known("system", [against], [row.name for each in groups for row in each])
+    raise InputError(f"{group[0].name} and {against} are for different clips, and cannot be paired. Score them apart.")
 
 
 def _by_test_set(results: Sequence[Result]) -> list[list[Result]]:
-    """The results in groups that share their clips, the largest group first."""
+    """The results in groups that share their clips: by year, and then the largest group first."""
     groups: dict[Hashable, list[Result]] = {}
     for result in results:
         groups.setdefault(result.clip_names, []).append(result)
@@ -273,58 +313,21 @@ def _by_test_set(results: Sequence[Result]) -> list[list[Result]]:
         for result in alike:
             digest = result.record.data_digest if result.record and is_mixed else None
             by_test_set.setdefault((number, digest), []).append(result)
-    return sorted(by_test_set.values(), key=len, reverse=True)
+    return sorted(by_test_set.values(), key=lambda group: (group[0].edition.name, -len(group)))
 
 
 def _seeds_of(result: Result, candidates: Sequence[Result]) -> list[Result]:
+    """Those of its own run alone, which lie in that run's `seed<N>` folders."""
+    run = Path(str(result.folder.path.resolve())).parent  # it may lie in a zip
     repeats = {
         other.record.seed: other
         for other in candidates
-        if result.record and other.record and other.record.is_repeat_of(result.record) and other.has_clips_of(result)
+        if result.record and other.record and other.record.is_repeat_of(result.record)
+        if other.has_clips_of(result) and other.folder.path.parent.parent.resolve() == run
     }
-    return [result, *repeats.values()]
+    return [result, *(repeats[seed] for seed in sorted(repeats))]
 
 
-def _contenders(results: Sequence[Result]) -> list[Result]:
+def _contenders(rows: Sequence[Standing]) -> list[Standing]:
     """Without the networks whose random weights stand in for pretrained ones, unless there are no others."""
-    return [result for result in results if NOT_PRETRAINED not in result.folder.caveats] or list(results)
-
-
-def _z_score(units: Sequence[UnitResult]) -> float:
-    """How many standard errors the AUCs within domains lie above chance: van Elteren's stratified rank test."""
-    excess = information = 0.0
-    for unit in units:
-        for members in filter(unit.has_both_labels, unit.domains.values()):
-            anomalous = unit.anomalous[members]
-            pairs = int(anomalous.sum()) * int((~anomalous).sum())
-            precision = 12 * pairs / (len(anomalous) + 1)  # one over the variance of an AUC at chance
-            excess += precision * (metrics.auc(anomalous, unit.scores[members]) - 0.5)
-            information += precision
-    return excess / math.sqrt(information) if information else math.inf
-
-
-def _caveats(result: Result) -> list[str]:
-    caveats = []
-    if result.folder.generated:
-        caveats.append("Generated audio proves the plumbing, never accuracy")
-    elif result.gap:
-        caveats.append(f"Not comparable with official results: {result.gap}")
-    if result.record and result.record.preset == "tiny" and not result.record.generated:
-        caveats.append("The tiny preset shrinks every network, and is for trying the kit")
-    return caveats
-
-
-def _own_settings(result: Result, is_mixed: bool) -> list[str]:
-    if (record := result.record) is None:
-        return []
-    caveats = [f"Preset {record.preset}, seed {record.seed}"] if is_mixed else []
-    # The swept settings have a table of their own. Either list may name the method by any of its systems.
-    swept = {_key_of(setting) for setting in record.swept}
-    if changes := [change for change in record.changed_settings if _key_of(change) not in swept]:
-        caveats.append(f"With {', '.join(changes)}")
-    return caveats
-
-
-def _key_of(setting: str) -> str:
-    """`neighbours`, of `multiview.neighbours` or `multiview.neighbours=2`."""
-    return setting.partition("=")[0].split(".", 1)[-1]
+    return [row for row in rows if NOT_PRETRAINED not in row.result.folder.caveats] or list(rows)

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
+from statistics import fmean
 from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -68,13 +69,14 @@ def report_html(
     pretrained = {label: record for label, record in records.items() if NOT_PRETRAINED not in record.caveats} or records
     page = _environment().get_template("report.html")
     return page.render(
-        title=_title(ranked),
+        title=_title(ranked, unscored),
         rankings=ranked,
+        year_table=tables.year_table(ranked),
         anchors={row.result: f"system-{number}" for number, row in enumerate(rows, start=1)},
         records=records,
         costs=pretrained,
         folded_costs={label: record for label, record in records.items() if label not in pretrained},
-        recipe=_recipe(records),
+        recipe=_recipe(records, rows),
         foreign=[row.name for row in rows if row.result.record is None],
         notices=notices,
         media_of=partial(_media_of, audio) if audio else None,
@@ -138,17 +140,20 @@ def _environment() -> Environment:
         plots_of=_plots_of,
     )
     environment.filters.update(
-        percent=tables.percent, span=tables.span, shade=_shade, duration=_duration, setting=_setting
+        percent=tables.percent,
+        span=tables.span,
+        spread=tables.spread,
+        shade=_shade,
+        duration=_duration,
+        setting=_setting,
     )
     return environment
 
 
-def _title(ranked: Sequence[Ranking]) -> str:
-    if not ranked:
-        return "DCASE Task 2 run"
-    years = "/".join(dict.fromkeys(ranking.years for ranking in ranked))
+def _title(ranked: Sequence[Ranking], unscored: Sequence[RunRecord]) -> str:
+    titles = dict.fromkeys([*(each.edition.title for each in ranked), *(record.title for record in unscored)])
     marks = "".join(dict.fromkeys(ranking.marks for ranking in ranked))
-    return f"DCASE {years} Task 2 results{marks}"
+    return f"Results: {', '.join(titles)}{marks}" if titles else "Results"
 
 
 def _plots_of(result: Result) -> Markup:
@@ -177,7 +182,7 @@ def _has_own_names(ranked: Sequence[Ranking], ranking: Ranking) -> bool:
 
 
 def _axis(ranking: Ranking) -> Axis:
-    ends = [100 * end for row in ranking.rows for end in row.result.interval or [row.result.ranking_score()]]
+    ends = [100 * end for row in ranking.rows for end in row.interval() or [row.score]]
     step = next(step for step in (2, 5, 10, 20) if max(ends) - min(ends) <= 5 * step)
     low, high = step * math.floor(min(ends) / step), step * math.ceil(max(ends) / step)
     if low == high:
@@ -185,15 +190,16 @@ def _axis(ranking: Ranking) -> Axis:
     return Axis(low, high, step)
 
 
-def _recipe(records: Mapping[str, RunRecord]) -> dict[str, dict[str, list[str]]]:
+def _recipe(records: Mapping[str, RunRecord], rows: Sequence[Standing]) -> dict[str, dict[str, list[str]]]:
     """For each fact about a run, its values, each with the systems that have it."""
     facts: dict[str, dict[str, list[str]]] = {}
-    for record in records.values():
-        data = f"DCASE {record.year}, {record.split}"
+    seeds = {row.label: [each.record.seed for each in row.seeds if each.record] for row in rows}
+    for label, record in records.items():
+        data = f"{record.title}, {record.split}" if record.year else record.title
         own = {
             "Data": f"generated audio in the layout of {data}" if record.generated else data,
             "Preset": record.preset,
-            "Seed": str(record.seed),
+            "Seed": ", ".join(map(str, seeds.get(label, [record.seed]))),
             "Trained on": ", ".join(record.training_data),
             "Channel": str(record.channel),
             "Threshold": f"for {100 * record.false_alarm_rate:g}% false alarms on unseen normal training clips",
@@ -203,13 +209,13 @@ def _recipe(records: Mapping[str, RunRecord]) -> dict[str, dict[str, list[str]]]
         }
         for fact, value in own.items():
             if value:
-                facts.setdefault(fact, {}).setdefault(value, []).append(record.system)
+                facts.setdefault(fact, {}).setdefault(value, []).append(label)
     return facts
 
 
-def _shade(score: float) -> str:
+def _shade(scores: Sequence[float]) -> str:
     """Blue above chance and orange below it, pale enough for black text."""
-    excess = score - 0.5
+    excess = fmean(scores) - 0.5
     colour = "31 119 180" if excess > 0 else "230 120 20"
     opacity = min(abs(excess) * 1.3, 0.65)
     return f"rgb({colour} / {opacity:.2f})"

@@ -1,12 +1,12 @@
 """A score folder's result by the metric of its year, with a stratified bootstrap over its test clips."""
 
-import zlib
-from collections.abc import Hashable, Iterator, Sequence
+import math
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,11 +18,7 @@ from firstshot.common.dcase.ground_truth import anonymous_names, truth_of
 from firstshot.common.dcase.run_record import RunRecord
 from firstshot.common.dcase.score_files import ScoreFolder, UnitScores
 from firstshot.common.errors import InputError
-
-DEFAULT_RESAMPLES = 1000  # a judgement: 25 then lie beyond each end of the interval
-CONFIDENCE = 0.95
-_ROUNDING = 1e-12  # a smaller difference between two scores is none
-_MOST_CELLS = 2**15  # of clips times resamples at a time, which keeps the arrays in the CPU's cache
+from firstshot.eval.intervals import DEFAULT_RESAMPLES, resample_weights
 
 # The areas that the challenge reports for each form of the task.
 RANKED = {
@@ -33,11 +29,6 @@ RANKED = {
 SCORED = RANKED | {Task.IDS: ("auc",)}  # those that enter the ranking score
 RATES = ("precision", "recall", "f1")
 _FALSE_ALARMS = {"source": "false_alarm_rate", "target": "false_alarm_rate_target"}  # keys of a unit's values
-
-
-class Interval(NamedTuple):
-    low: float
-    high: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,11 +64,15 @@ class UnitResult:
             section=unit.section,
             name=edition.unit_name(unit.machine, unit.section),
         )
+        if result.flagged is not None and not result.anomalous.any():
+            return result  # it has no area, but its false alarms can be counted
         for name, members in result.selections.items():
             if name in RANKED[edition.task] and not result.has_both_labels(members):
                 absent = "normal" if result.anomalous[members].any() else "anomalous"
+                remedy = "" if result.anomalous.any() else ", or add decision_result files for the false alarms"
                 raise InputError(
-                    f"{unit.origin}: {name} is undefined, since no {absent} clip enters it. Score all test clips."
+                    f"{unit.origin}: {name} is undefined, since no {absent} clip enters it. "
+                    f"Score all test clips{remedy}."
                 )
         return result
 
@@ -112,8 +107,9 @@ class UnitResult:
         if self.flagged is not None:
             for domain, members in self.domains.items():
                 suffix = "" if self.task is Task.IDS else f"_{domain}"
-                rates = metrics.precision_recall_f1(self.anomalous[members], self.flagged[members])
-                values |= {name + suffix: rate for name, rate in zip(RATES, rates, strict=True)}
+                if defined:
+                    rates = metrics.precision_recall_f1(self.anomalous[members], self.flagged[members])
+                    values |= {name + suffix: rate for name, rate in zip(RATES, rates, strict=True)}
                 if (normal := members & ~self.anomalous).any():
                     values[_FALSE_ALARMS[domain]] = float(self.flagged[normal].mean())
         return values
@@ -122,10 +118,12 @@ class UnitResult:
         """The areas that enter the ranking score, as (areas, columns of `scores` or of `weights`)."""
         return np.array([self._area(name, scores, weights) for name in self.selections if name in SCORED[self.task]])
 
-    def resampled_areas(self, resamples: int) -> np.ndarray:
-        """The draws depend on the unit's name and truth alone, so that systems are paired."""
-        batches = _resample_weights(2 * self.target + self.anomalous, resamples, seed=self.name)
-        return np.hstack([self.scored_areas(self.scores, weights) for weights in batches])
+    def resampled_areas(self, resamples: int) -> dict[str, np.ndarray]:
+        """The draws depend on the unit's name and truth alone, so that systems and seeds are paired."""
+        names = [name for name in RANKED[self.task] if name in self.values]
+        batches = resample_weights(2 * self.target + self.anomalous, resamples, seed=self.name)
+        areas = np.hstack([[self._area(name, self.scores, weights) for name in names] for weights in batches])
+        return dict(zip(names, areas, strict=True))
 
     def _area(self, name: str, scores: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
         clips, max_fpr = self.selections[name], metrics.MAX_FPR if name.startswith("pauc") else 1
@@ -151,41 +149,46 @@ class Result:
         return list(dict.fromkeys(unit.machine for unit in self.units))
 
     @property
+    def scored_units(self) -> list[UnitResult]:
+        """Those with anomalous clips. The others give false alarms alone."""
+        return [unit for unit in self.units if unit.anomalous.any()]
+
+    @property
     def official_score(self) -> float | None:
-        """None for 2020, which has no overall score."""
-        return None if self.edition.task is Task.IDS else self.ranking_score()
+        """None for a single domain, as in 2020, which has no overall score."""
+        return None if self.edition.task is Task.IDS or not self.scored_units else self.ranking_score()
 
     def ranking_score(self, machine: str | None = None) -> float:
         """The official score, or 2020's mean AUC."""
         return self.mean(SCORED[self.edition.task], machine)
 
     def mean(self, names: Sequence[str], machine: str | None = None) -> float:
-        """Harmonic over all units; for 2020, arithmetic over each machine's ids and then over the machines."""
+        """Harmonic over all units; for 2020, arithmetic over each machine's ids and then over the machines.
+
+        NaN where no unit has any of the values.
+        """
         machines = [machine] if machine else self.machines
         by_machine = [found for each in machines if (found := self.values(names, each))]
-        return float(average(self.edition.task, by_machine))
+        return float(average(self.edition.task, by_machine)) if by_machine else math.nan
 
     def values(self, names: Sequence[str], machine: str | None = None) -> list[float]:
         units = [unit for unit in self.units if machine in (None, unit.machine)]
         return [unit.values[name] for unit in units for name in names if name in unit.values]
 
-    @cached_property
-    def resampled(self) -> np.ndarray:
-        """The ranking score in each resample. Results for the same clips share their resamples."""
+    def resampled(self, names: Sequence[str]) -> np.ndarray:
+        """Their `mean` in each resample. Results for the same clips share their resamples."""
         areas: dict[str, list[np.ndarray]] = {}
-        for unit in self.units:
-            areas.setdefault(unit.machine, []).extend(unit.resampled_areas(self.resamples))
-        return average(self.edition.task, list(areas.values()))
+        for machine, own in self._resampled_areas:
+            areas.setdefault(machine, []).extend(own[name] for name in names if name in own)
+        return average(self.edition.task, [each for each in areas.values() if each])
 
     @cached_property
-    def interval(self) -> Interval | None:
-        """How far the ranking score would move with other test clips of the same machines."""
-        return interval_of(self.ranking_score(), self.resampled) if self.resamples else None
+    def _resampled_areas(self) -> list[tuple[str, dict[str, np.ndarray]]]:
+        return [(unit.machine, unit.resampled_areas(self.resamples)) for unit in self.scored_units]
 
-    def false_alarms(self, domain: str, machine: str | None = None) -> float | None:
-        """The share of a domain's normal clips that are flagged, as a mean over units. None without decisions."""
-        rates = self.values([_FALSE_ALARMS[domain]], machine)
-        return fmean(rates) if rates else None
+    def false_alarms(self, domain: str, machine: str | None = None) -> float:
+        """The share of a domain's normal clips that are flagged, as a mean over units. NaN without decisions."""
+        return fmean(self.values([_FALSE_ALARMS[domain]], machine) or [math.nan])
 
     @cached_property
     def clip_names(self) -> Hashable:
@@ -197,7 +200,11 @@ class Result:
 
     @cached_property
     def gap(self) -> str | None:
-        """Why these figures are not for an official set, if they are not."""
+        """Why these figures are not for an official set, if they are not. A user's own benchmark is whole as it is."""
+        if not self.edition.official:
+            return None
+        if len(self.scored_units) < len(self.units):
+            return "a machine has no anomalous test clips"
         if any(name not in unit.values for name in RANKED[self.edition.task] for unit in self.units):
             return "a machine has test clips of one domain only"
         return self.folder.gap()
@@ -218,42 +225,3 @@ def average(task: Task, by_machine: Sequence[ArrayLike]) -> np.ndarray:
         return np.mean([np.mean(np.asarray(areas), axis=0) for areas in by_machine], axis=0)
     floored = np.maximum(np.concatenate(by_machine), metrics.EPSILON)
     return 1 / np.mean(1 / floored, axis=0)
-
-
-def interval_of(estimate: float, resampled: np.ndarray, lowest: float = 0) -> Interval:
-    tail = (1 - CONFIDENCE) / 2
-    # With very few clips most resamples may have an area of 0, and so a score of 0: no median to shift by.
-    has_collapsed = lowest == 0 and np.median(resampled) < _ROUNDING
-    spread = resampled if has_collapsed else _centred(estimate, resampled)
-    low, high = np.quantile(spread, [tail, 1 - tail], method="weibull")
-    high = max(high, estimate)
-    return Interval(max(float(low), lowest), min(float(high), 1))
-
-
-def p_value(difference: float, resampled: np.ndarray) -> float:
-    """Two-sided, for no difference: the level at which the interval would just reach zero."""
-    centred = _centred(difference, resampled)
-    beyond = min((centred <= _ROUNDING).sum(), (centred >= -_ROUNDING).sum())
-    return min(1.0, float(2 * (beyond + 1) / (len(centred) + 1)))
-
-
-def _resample_weights(strata: np.ndarray, resamples: int, seed: str) -> Iterator[np.ndarray]:
-    """How often each clip is drawn, in batches of (clips, resamples)."""
-    rng = np.random.default_rng(zlib.crc32(seed.encode(errors="replace")))
-    step = max(1, _MOST_CELLS // len(strata))
-    for start in range(0, resamples, step):
-        batch = min(step, resamples - start)
-        weights = np.empty((len(strata), batch))
-        for stratum in np.unique(strata):
-            members = strata == stratum
-            size = int(members.sum())
-            # Drawing one clip fewer (Rao and Wu) undoes the plain bootstrap's too small variance in small strata.
-            draws = max(size - 1, 1)
-            cells = rng.integers(size, size=(draws, batch)) * batch + np.arange(batch)  # so that one count serves all
-            weights[members] = np.bincount(cells.ravel(), minlength=size * batch).reshape(size, batch) * (size / draws)
-        yield weights
-
-
-def _centred(estimate: float, resampled: np.ndarray) -> np.ndarray:
-    """Resampling pulls a harmonic mean down, so plain percentiles would sit too low."""
-    return resampled + (estimate - np.median(resampled))

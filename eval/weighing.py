@@ -54,7 +54,7 @@ class Weighing:
             ("Equal weights", self.equal, f"of all {len(self.members.rows)} systems"),
             ("Tuned", self.tuned, "on these test labels, so optimistic"),
             ("Leave one machine out", self.left_out, "each machine with weights chosen on the others"),
-            ("Best system alone", best.result.ranking_score(), best.label),
+            ("Best system alone", best.score, best.label),
         ]
         lines = [f"{self.members.score_name}: {self.members.subject}"]
         lines += [f"  {title:21} {percent(score):>5}  {remark}" for title, score, remark in figures]
@@ -77,6 +77,8 @@ def weigh(run: Path, systems: Sequence[str] = (), ground_truth: Path | None = No
     names = _members(run, systems, records)
     results = [evaluate(read_folder(run / name), ground_truth, resamples=0) for name in names]
     first = results[0]
+    if len(first.scored_units) < len(first.units):
+        raise InputError(f"A machine in {run} has no anomalous test clips to weigh by. Run again without it.")
     rows = standings(results)
     if other := next((row for row in rows if row.clip_set != rows[0].clip_set), None):
         raise InputError(f"{names[0]} and {other.name} in {run} are for different clips. Leave one out with --systems.")
@@ -97,7 +99,7 @@ def weigh(run: Path, systems: Sequence[str] = (), ground_truth: Path | None = No
     scale = 1 if best == search.equal else SHARES
     return Weighing(
         weights={name: share / scale for name, share in zip(names, best, strict=True) if share},
-        tuned_on=[f"{first.edition.year}/{unit.name}" for unit in first.units],
+        tuned_on=[f"{first.edition.name}/{unit.name}" for unit in first.units],
         equal=search.score(dict.fromkeys(machines, search.equal)),
         tuned=search.score(dict.fromkeys(machines, best)),
         left_out=left_out,

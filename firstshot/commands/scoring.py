@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Exit, Option
 
-from firstshot.commands.shared import GroundTruth, Year, names, print_tables
+from firstshot.commands.shared import EditionFile, GroundTruth, Year, names, print_tables
 from firstshot.common.errors import InputError, UsageError
 
 OutputFormat = Literal["table", "markdown", "latex", "csv", "json"]
@@ -16,8 +16,14 @@ OutputFormat = Literal["table", "markdown", "latex", "csv", "json"]
 
 def score(
     folders: Annotated[list[Path], Argument(metavar="DIR...", help="Score folders, folders of them, or zips.")],
-    ground_truth: GroundTruth = None,
+    ground_truth: Annotated[
+        list[Path] | None,
+        Option(
+            metavar="DIR", help="For unlabelled clips: the evaluator's folder, or an eval_data_list CSV. One a year."
+        ),
+    ] = None,
     year: Year = None,
+    edition: EditionFile = None,
     against: Annotated[
         str | None, Option(metavar="SYSTEM", help="Compare with this one of them. Default: the better autoencoder.")
     ] = None,
@@ -34,6 +40,7 @@ def score(
     ] = None,
 ) -> None:
     """Score any system's CSVs by the official metric, with intervals."""
+    from firstshot.common.dcase.edition_file import wanted_edition
     from firstshot.eval.exports import FORMATS, REPORT_FILE
     from firstshot.eval.ranking import read_standings
     from firstshot.eval.table_formats import without_repeated_notes
@@ -45,7 +52,10 @@ def score(
         raise UsageError("An interval needs at least 100 resamples. Give --resamples more, or 0 for no intervals.")
     if data is not None and out is None:
         raise UsageError("--data is for the report. Also give --out, the folder to write it to.")
-    read = partial(read_standings, ground_truth=ground_truth, year=year, against=against, resamples=resamples)
+    wanted = wanted_edition(year, edition)
+    read = partial(
+        read_standings, ground_truths=ground_truth or (), wanted=wanted, against=against, resamples=resamples
+    )
     if out is None:
         rows = read(folders)
     else:
@@ -85,6 +95,7 @@ def package(
     team: Annotated[Path | None, Option(metavar="FILE", help="The team file.")] = None,
     report: Annotated[Path | None, Option(metavar="PDF", help="The technical report. Default: a draft.")] = None,
     year: Year = None,
+    edition: EditionFile = None,
     results: Annotated[
         Path | None, Option(metavar="DIR", help="The run of a named entry. Default: results/<year>/eval.")
     ] = None,
@@ -105,6 +116,7 @@ def package(
           institution: Full name of the institution
           corresponding: true
     """
+    from firstshot.common.dcase.edition_file import wanted_edition
     from firstshot.common.storage.files import require_writable, write_text
     from firstshot.runner.entries import SUBMISSION_FOLDER, resolve_entry
     from firstshot.submission.package import package
@@ -116,9 +128,10 @@ def package(
         raise InputError(f"{report_source} exists, and may hold your edits. Give --report-source another name.")
     if report_source:
         require_writable(report_source.parent, "--report-source")
-    entry, folders = resolve_entry(folders, results, year)
+    wanted = wanted_edition(year, edition)
+    entry, folders = resolve_entry(folders, results, wanted)
     out = out or folders[0].resolve().parent / SUBMISSION_FOLDER
-    written = package(folders, out, read_team(team) if team else None, report, year, entry)
+    written = package(folders, out, read_team(team) if team else None, report, wanted, entry)
     if report_source and written.report_source:
         write_text(report_source, written.report_source)
     print(written)
@@ -127,13 +140,15 @@ def package(
 def validate(
     path: Annotated[Path, Argument(metavar="ZIP_OR_FOLDER", help="A submission, zipped or not.")],
     year: Year = None,
+    edition: EditionFile = None,
     data: Annotated[Path | None, Option(metavar="DIR", help="The evaluation audio, to check clip names by.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print the findings as JSON.")] = False,
 ) -> None:
     """Check anyone's submission, and list every fault with its fix."""
+    from firstshot.common.dcase.edition_file import wanted_edition
     from firstshot.submission.validate import validate
 
-    found = validate(path, year, data)
+    found = validate(path, wanted_edition(year, edition), data)
     print(json.dumps(found.as_json(), indent=2) if as_json else found)
     if found.faults:
         raise Exit(1)

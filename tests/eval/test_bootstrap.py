@@ -9,7 +9,8 @@ from sklearn.metrics import roc_auc_score
 
 from firstshot.common import metrics
 from firstshot.common.dcase.editions import Task
-from firstshot.eval.scoring import UnitResult, average, interval_of, p_value
+from firstshot.eval.intervals import interval_of, p_value
+from firstshot.eval.scoring import UnitResult, average
 
 TASK = Task.HIDDEN_DOMAIN
 GAIN, SHIFT = 1.0, 0.5  # of anomalies, and of the target domain
@@ -45,7 +46,7 @@ def draw(rng, count, shared=0.0):
 def score_and_resamples(units, names):
     areas = [area for each in units for area in metrics.official_areas(each.anomalous, each.target, each.scores)]
     resampled = [replace(each, name=name).resampled_areas(200) for each, name in zip(units, names, strict=True)]
-    return metrics.harmonic_mean(areas), average(TASK, resampled)
+    return metrics.harmonic_mean(areas), average(TASK, [list(each.values()) for each in resampled])
 
 
 def true_score():
@@ -88,7 +89,7 @@ def test_resamples_are_paired_whatever_the_order_of_the_rows(cli):
 
 def test_a_stratum_of_one_clip_is_in_every_resample():
     unit = draw(np.random.default_rng(0), 1)
-    assert unit.resampled_areas(100) == pytest.approx(np.tile(unit.scored_areas(unit.scores), 100))
+    assert all(areas == pytest.approx([unit.values[name]] * 100) for name, areas in unit.resampled_areas(100).items())
 
 
 def test_an_interval_is_not_shifted_by_a_median_that_has_collapsed_to_zero():

@@ -41,6 +41,7 @@ def test_earlier_files_and_those_without_a_table_may_be_replaced(name, text):
         ("results.md", "## DCASE 2023 results, in percent\n\nOur notes.\n"),
         ("results.md", "No table. Not yet.\n\nOur notes.\n"),
         ("results.tex", "\\begin{table}\n\\centering\n\\caption{Our results}\n"),
+        ("results.tex", "\\begin{table}\n\\centering\n\\caption{Our results, in percent}\n"),
         ("results.csv", "system,year,score\n"),
         ("results.json", '{\n  "system": "ours",\n  "score": 1\n}\n'),
         ("report.html", "<!doctype html>\n<title>DCASE 2023 Task 2 results</title>"),

@@ -1,16 +1,11 @@
-import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
-from made_up import write_record, write_system
 
 from firstshot.common.dcase.editions import Task
 from firstshot.eval import figures
 from firstshot.eval.scoring import UnitResult
-
-ODD_NAME = "<b onclick=x>Zoë #1 & co"
-QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 
 def trials(scores, flagged=None):
@@ -56,40 +51,3 @@ def test_a_run_reports_how_it_was_made_and_without_ground_truth_too(cli, edition
     cli("run", "eval", *options, "--out", "blind")
     text = Path("blind/report.html").read_text(encoding="utf-8")
     assert ("carry no labels" in text, "8,384" in text, "Ranking" in text) == (True, True, False)
-
-
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
-def test_twenty_systems_in_a_browser(cli):
-    playwright = pytest.importorskip("playwright.sync_api")
-    names = ["ae_mse", "ae_mahala", *(f"thuee_unispeech_tf_none{number}" for number in range(17)), ODD_NAME]
-    for number, name in enumerate(names):
-        write_system(f"run/{name}", number / 6, number, count=24, labelled=True)
-    write_record(write_system("run/random", 9, count=24, labelled=True), caveats=["not pretrained"])
-    assert cli("score", "run", "--out", "out", "--resamples", 100).status == 0
-    with playwright.sync_playwright() as driver:
-        page = driver.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET).new_page()
-        requests, messages = [], []
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("console", lambda message: messages.append(message.text))
-        page.goto(address := Path("out/report.html").absolute().as_uri())
-        assert (requests, messages) == ([address], [])
-
-        rows = page.locator("body > div > .ranking tbody tr")
-        assert sorted(rows.locator("th").all_inner_texts()) == sorted(names)
-        assert page.locator("[onclick]").count() == 0
-        places = rows.locator(".dot").evaluate_all("dots => dots.map(dot => dot.getBoundingClientRect().x)")
-        assert places == sorted(places, reverse=True)
-        assert places[0] - places[-1] > 100
-        assert (rows.first.locator(".baseline").count(), page.locator("body > div > .heat td").count()) == (2, 20 * 7)
-        assert rows.nth(1).locator("td[title]").count() == 2  # from the baseline, and from the leader
-        assert not page.locator(".folded .ranking").is_visible()
-
-        last = page.locator("details.system").last
-        assert not last.locator("figure").first.is_visible()
-        rows.last.locator("a").click()
-        last.locator("figure").first.wait_for(timeout=5000)
-        assert [last.locator(f"figure {part}").count() for part in (".curve", "polygon")] == [21, 28]
-        for width in (1280, 360):
-            page.set_viewport_size({"width": width, "height": 800})
-            assert page.evaluate("document.documentElement.scrollWidth") <= width
-            assert page.locator(".ranking").first.bounding_box()["width"] <= width

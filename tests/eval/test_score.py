@@ -172,7 +172,7 @@ def test_seeds_give_a_spread_unless_they_are_of_other_settings(score, cli, editi
     cli(*run, "--seeds", 3)
     scores = [score(path)["official_score"] for path in ("out/gisp_max_gmm", "out/seed1", "out/seed2")]
     expected = {"count": 3, "mean": statistics.fmean(scores), "standard_deviation": statistics.stdev(scores)}
-    assert score("out")["seeds"] == pytest.approx(expected)
+    assert {key: score("out")["seeds"][key] for key in expected} == pytest.approx(expected)
     assert "over 3 seeds" in Path("out/report.html").read_text(encoding="utf-8")
     cli(*run, "--set", "gisp_max_gmm.bands=64")
     assert score("out")["seeds"]["count"] == 1

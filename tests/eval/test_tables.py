@@ -1,10 +1,11 @@
 import csv
 import io
 import json
+import re
 from pathlib import Path
 
 import pytest
-from made_up import as_development, names_of, write_record, write_rows, write_system
+from made_up import as_development, names_of, write_record, write_rows, write_system, write_truth
 from rich.console import Console
 
 from firstshot.common.dcase.run_record import NOT_PRETRAINED, TUNED_ON_TEST
@@ -163,3 +164,41 @@ def test_tuned_figures_are_marked_in_every_table_and_export():
         "ae_mse_result.csv",
         "best_result.csv",
     ]
+
+
+def test_several_years_give_one_table_of_systems_by_year(cli):
+    for year, names in {2026: "ab", 2020: "ab", 2023: "abc"}.items():
+        for gain, name in enumerate(names):
+            write_system(f"results/{year}/{name}", gain, year=year, count=8)
+        write_truth(f"dcase{year}_evaluator", year, count=8)
+    truths = [part for year in (2020, 2023, 2026) for part in ("--ground-truth", f"dcase{year}_evaluator")]
+    command = ["score", "results", "--resamples", 100, "--against", "a", "--out", "out"]
+    assert "2026, and 0 of the names" in cli(*command, *truths[:4]).err
+    for _ in range(2):  # and it knows its own files again
+        assert cli(*command, *truths).status == 0
+    exported = {Path(each["path"]).parts[1:]: each for each in json.loads(Path("out/results.json").read_text())}
+    assert [exported[year, "b"]["comparison"]["against"] for year in ("2020", "2026")] == ["2020/a", "2026/a"]
+    _, _, headings, _, *lines = Path("out/results.md").read_text(encoding="utf-8").splitlines()[:7]
+    assert headings == "| System | 2020 eval | 2023 eval (partial set) | 2026 eval (partial set) |"
+    assert f"| c | - | {100 * exported['2023', 'c']['official_score']:.1f} | - |" in lines
+    assert "Systems by year" in Path("out/report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("with_valve", [False, True])
+def test_clips_without_anomalies_give_false_alarms(cli, with_valve):
+    names = [labelled for _, labelled in names_of(2023, "00", 16)]
+    for name, flagged in {"a": [1, 1, 0, 1, 0, 1, 0, 0], "b": [0] * 8}.items():
+        write_rows(f"run/{name}/anomaly_score_fan_section_00_test.csv", names[::2], range(8))
+        write_rows(f"run/{name}/decision_result_fan_section_00_test.csv", names[::2], flagged)
+        if with_valve:
+            write_rows(f"run/{name}/anomaly_score_valve_section_00_test.csv", names, [0, 1] * 8)
+    for _ in range(2):
+        outcome = cli("score", "run", "--out", "out", "--resamples", 100)
+        assert (outcome.status, "Hint" in outcome.out) == (0, False)
+    assert result_tables(rows())[-1].rows == [["a", "25.0", "75.0"], ["b", "0.0", "0.0"]]
+    assert "25.0 / 75.0" in printed(leaders_table(rows()))
+    texts = {path.name: path.read_text(encoding="utf-8") for path in Path("out").glob("[ar]*")}
+    assert not any(re.search(r"(?i)\bnan\b", text) for text in texts.values())
+    assert "No test clip of fan is anomalous" in texts["report.html"]
+    first, _ = json.loads(texts["results.json"])
+    assert (first["official_score"], first["false_alarm_rate"]) == (1 if with_valve else None, 0.25)

@@ -71,7 +71,7 @@ def test_one_seed_gives_one_result_on_any_number_of_cores(edition, monkeypatch, 
     both = quick_run(edition, "two", cores=2, seeds=[0, 1])
     assert csv_bytes("two") == csv_bytes("one") != {}
     assert outputs("two/seed1", "ae_mse") != outputs("one", "ae_mse")
-    assert both.tables[-1].title.startswith("Official score over 2 seeds")
+    assert "over 2 seeds" in both.tables[-1].markdown()
 
 
 def test_a_score_depends_on_neither_the_name_nor_the_other_clips_or_machines(own_edition):
@@ -245,11 +245,11 @@ def test_a_system_that_gives_nan_fails_and_the_others_finish(cli, edition, monke
     assert len(read_numbers(Path("out/ae_mse/anomaly_score_GenFan_section_00_test.csv"))) == 12
 
 
-def test_a_test_set_without_anomalies_gets_scores_and_no_table(own_edition):
+def test_a_test_set_without_anomalies_gets_scores_and_false_alarms(own_edition):
     for path in own_edition.glob("dev_data/raw/GenPump/test/*anomaly*"):
         path.unlink()
     finished = quick_run(own_edition)
-    assert "is undefined" in finished.no_table
+    assert finished.tables[-1].headings == ["System", "GenPump source", "GenPump target"]
     assert len(csv_bytes("out")) == 4 * len(BASIC)
 
 
