@@ -11,9 +11,12 @@ class Published(NamedTuple):
 
 
 _EVALUATOR = "the official evaluator"  # each year's README
+_BASELINE = "the official baseline (derived from its figures)"
 _GISP = "GISP's report"  # the harmonic mean of the three totals in its Table 1
 _THUEE = "THUEE's report"  # Tables 1 to 4; the Ensemble-1 column repeats Table 2, and is left out
 _ASDKIT = "ASDKit"  # its own implementation of the recipe, as a mean of four trials (arXiv 2507.10264)
+# One seed, after the challenge, and not repeated with the published code (kasahart/asd-experiments at 1a16087).
+_ONE_RUN = "one unofficial run (kasahart)"
 
 _BY_SOURCE: dict[tuple[int, Split], dict[str, dict[str, float]]] = {
     (2023, "dev"): {
@@ -52,7 +55,11 @@ _BY_SOURCE: dict[tuple[int, Split], dict[str, dict[str, float]]] = {
     },
     (2024, "eval"): {_EVALUATOR: {"ae_mse": 56.51, "ae_mahala": 56.49}},
     (2025, "eval"): {_EVALUATOR: {"ae_mse": 54.43, "ae_mahala": 56.51}},
-    (2026, "eval"): {_EVALUATOR: {"ae_mse": 59.80, "ae_mahala": 54.76}},
+    (2026, "dev"): {_BASELINE: {"ae_mse": 56.66}, _ONE_RUN: {"beats_bands": 67.48, "beats_lora_bands": 69.53}},
+    (2026, "eval"): {
+        _EVALUATOR: {"ae_mse": 59.80, "ae_mahala": 54.76},
+        _ONE_RUN: {"beats_bands": 66.84, "beats_lora_bands": 70.66},
+    },
 }
 
 
