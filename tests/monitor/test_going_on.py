@@ -157,11 +157,11 @@ def test_what_a_kill_would_leave_of_a_live_run_has_its_evidence_table_and_page(l
         Path(name).write_text(text, encoding="utf-8")
     parts = (
         endless_wav(played("F", 9)),
-        has("live.html", "Fault"),
+        has("live.html", "Alarm: fault"),
         lambda: left.update(page=Path("live.html").read_bytes()),
     )
     raised, _, _ = objects_of(listen(parts, *options, "--report", "live.html").out)
-    assert (raised["elapsed"], b"Fault" in left["page"]) == (1, True)
+    assert (raised["elapsed"], b"Alarm: fault" in left["page"]) == (1, True)
     rows = rows_of("live.csv")
     assert [row["alarm"] for row in rows] == list("00001")
     assert datetime.fromisoformat(raised["time"]) == datetime.fromisoformat(rows[1]["time"])

@@ -4,8 +4,6 @@ import gc
 import heapq
 import logging
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from io import BytesIO
@@ -102,8 +100,9 @@ class SideBySide:
             vmax=highest,
         )
         if self.has_place and not self._is_rhythm:
-            edges_khz = self.why.low_hz / 1000, self.why.high_hz / 1000
-            axes.hlines(edges_khz, 0, seconds, colors="cyan", linestyles="dashed", linewidth=0.7)
+            # Beside the picture, where it hides nothing of the band that it marks.
+            edges_khz, beside = (self.why.low_hz / 1000, self.why.high_hz / 1000), axes.get_yaxis_transform()
+            axes.plot([1.03] * 2, edges_khz, "<-", color="goldenrod", ms=5, lw=2, transform=beside, clip_on=False)
         axes.set(xlabel="Seconds into the window", ylabel="Frequency (kHz)", ylim=(0, top_khz))
         axes.figure.colorbar(shown, ax=axes, label="dB", pad=0.02)
 
@@ -129,16 +128,14 @@ class SideBySide:
 
 def headline(finding: Finding, names_channels: bool) -> str:
     channel = f" on channel {finding.channel}" if names_channels else ""
-    return f"Score {finding.score:.2f}{channel}: {explained(finding, finding.gain_db)}"
+    return f"Score {finding.score:.2f}{channel}. {in_plain_words(explained(finding, finding.gain_db), finding)}"
 
 
-@contextmanager
-def skipped_if_gone() -> Iterator[None]:
-    """A recorder may have removed a file since it was scored, which must not cost the other pictures."""
-    try:
-        yield
-    except InputError as error:
-        logger.warning("Not drawn: %s", error)
+def in_plain_words(explanation: str, finding: Finding) -> str:
+    """With what a view shows in place of its short name, and as the start of a sentence."""
+    if why := finding.explanation:
+        explanation = explanation.replace(f"{why.view} view", why.title, 1)
+    return explanation[:1].upper() + explanation[1:]
 
 
 def _figure(inches: tuple[float, float]) -> "Figure":
@@ -183,8 +180,10 @@ class Gallery:
         profile, names_channels = self._summary.scan.judge.profile, self._summary.names_channels
         pictures = []
         for finding in progress("Drawing", chosen, len(chosen)):
-            with skipped_if_gone():
+            try:
                 pictures.append((finding, SideBySide.of(finding, profile).picture(names_channels)))
+            except InputError as error:  # a recorder may have removed the file, which must not cost the other pictures
+                logger.warning("Not drawn: %s", error)
         self._folder.mkdir(parents=True, exist_ok=True)
         for earlier in filter(_is_ours, self._folder.glob("[0-9][0-9]_*s.png")):
             earlier.unlink()
