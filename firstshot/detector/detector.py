@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 
+from firstshot.common.audio.audio_files import open_files
+from firstshot.common.audio.clip import Clip
 from firstshot.common.audio.reading import Audio
 from firstshot.common.backends.calibration import Calibration, rate_notice
 from firstshot.common.backends.fusion import Scored, fuse, strongest
-from firstshot.common.errors import InputError, UsageError
+from firstshot.common.errors import AudioGoneError, InputError, UsageError
 from firstshot.common.nets.hardware import usable_cores
 from firstshot.common.screening.training_set import TrainingSet
 from firstshot.common.storage.cache import Cache, NoCache
@@ -20,6 +22,7 @@ from firstshot.common.storage.files import as_path
 from firstshot.common.system import Context, Explanation
 from firstshot.config.catalogue import Config, shared_fits
 from firstshot.config.features import FeatureFunction
+from firstshot.detector import adding
 from firstshot.detector.fitting import SharedNetwork, channels_to_fit, fit_channel, require_fittable
 from firstshot.detector.inputs import audio_to_score, supplemental_clips, training_clips
 from firstshot.detector.member import Member, spread_over
@@ -83,31 +86,37 @@ class Detector(Parameters):
         alone = Context(int(self.seed), NoCache(), usable_cores(), self.device, supplemental=further)
         context = network.context if network else alone
 
-        members, sets = [], {}
+        members = []
         for each in fits:
             pinned = recipes[min(each)].channel
             members += [Member(each, channel) for channel in (channels if pinned is None else [pinned])]
-        for channel in dict.fromkeys([*channels, *(each.channel for each in members)]):
-            sets[channel] = fit_channel(
-                [each for each in members if each.channel == channel],
-                [each.on_channel(channel) for each in given],
-                context,
-                keep_outliers=self.keep_outliers,
-                network=network,
-                cache=Cache() if self.cache else None,
-                further_features=[] if network or channel not in channels else profile_features(given, channels),
-            )
-
-        kept = np.any([each.kept for each in sets.values()], axis=0)
-        members = [each.among(sets[each.channel].kept[kept]) for each in members]
-        profile = None if network else Profile.of({each: sets[each] for each in channels}, kept, context)
         ensembles = {name: ensemble for name, ensemble in config.ensembles.items() if name in names}
-        is_normal[is_normal] = kept
-        self.fitted_ = Fitted(system, ensembles, members, channels, is_normal, self._fixed_by_fit(), profile)
-        self._array_rate, self._told = sample_rate, set()
-        self.notices_ = [notice for each in members for notice in each.notices(list(compress(given, kept)))]
-        if not network:
-            self._log_notices(sets)
+        unfitted = Fitted(system, ensembles, members, channels, is_normal, self._fixed_by_fit())
+        self._fit(unfitted, given, context, self.keep_outliers, network)
+        self._array_rate = sample_rate
+        return self
+
+    def add(self, recordings: Any, sample_rate: int | None = None) -> Self:
+        """Fit again with more healthy audio, which is cut into windows, and of which none is taken for a fault.
+
+        A system whose features the model keeps, as `multiview`'s, does without the earlier audio. Others read it again.
+        """
+        fitted, profile = self.fitted_, self.profile_
+        if not (sample_rate or self._array_rate):  # files, which may be far longer than a clip
+            recordings = list(open_files(recordings).all().values())
+        new = adding.new_clips(self._opened(recordings, sample_rate), profile.window)
+
+        def fit_after(earlier: Sequence[Clip]) -> None:
+            clips, mask = training_clips(adding.joined(earlier, new), None, None, None, None, None)
+            members = [Member(each.recipes, each.channel) for each in fitted.members]
+            unfitted = Fitted(fitted.system, fitted.ensembles, members, fitted.channels, mask, fitted.parameters)
+            self._fit(unfitted, clips, replace(self.new_context(), memo=adding.RecallingMemo()), keep_outliers=True)
+
+        try:
+            fit_after(adding.without_audio(fitted.clips, profile))
+        except AudioGoneError:
+            fit_after(adding.with_audio(fitted.clips, profile, fitted.system))
+        self.profile_.window = profile.window
         return self
 
     def decision_function(self, clips: Any, sample_rate: int | None = None) -> np.ndarray:
@@ -259,6 +268,39 @@ class Detector(Parameters):
         if name in ("fitted_", "profile_", "kept_", "threshold_", "calibration_scores_", "window", "title"):
             raise NotFittedError("The detector has not been fitted. Call `fit` or `load` first.")
         raise AttributeError(f"A Detector has no attribute '{name}'")
+
+    def _fit(
+        self,
+        unfitted: Fitted,
+        given: Sequence[Clip],
+        context: Context,
+        keep_outliers: bool,
+        network: SharedNetwork | None = None,
+    ) -> None:
+        members, channels, sets = unfitted.members, unfitted.channels, {}
+        for channel in dict.fromkeys([*channels, *(each.channel for each in members)]):
+            sets[channel] = fit_channel(
+                [each for each in members if each.channel == channel],
+                [each.on_channel(channel) for each in given],
+                context,
+                keep_outliers=keep_outliers,
+                network=network,
+                cache=Cache() if self.cache else None,
+                further_features=[] if network or channel not in channels else profile_features(given, channels),
+            )
+        kept = np.any([each.kept for each in sets.values()], axis=0)
+        clips, of_all = list(compress(given, kept)), unfitted.kept.copy()
+        of_all[of_all] = kept
+        fitted = replace(unfitted, members=[each.among(sets[each.channel].kept[kept]) for each in members], kept=of_all)
+        if not network:
+            profile = Profile.of({each: sets[each] for each in channels}, kept, context)
+            has_features = all(each.recipe.settings.features(clips[0].audio.native_rate) for each in members)
+            remembered = adding.remembered(clips, list(sets), context.memo if has_features else {})
+            fitted = replace(fitted, profile=profile, clips=remembered)
+        self.fitted_, self._told = fitted, set()
+        self.notices_ = [notice for each in fitted.members for notice in each.notices(clips)]
+        if not network:
+            self._log_notices(sets)
 
     def _members_on(self, channel: int) -> list[tuple[Member, int]]:
         """Each with the channel that it scores. In an ensemble, a member whose recipe names one keeps it."""

@@ -5,7 +5,7 @@ import logging
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from firstshot.common.backends.fusion import Ensemble
 from firstshot.common.backends.own_backend import OwnBackend
 from firstshot.common.errors import InputError, require_known
 from firstshot.common.hooks import AbsentHook, Hook
-from firstshot.common.state import State, grouped
+from firstshot.common.state import Arrays, State, grouped
 from firstshot.common.storage.cache import NoCache, digest
 from firstshot.common.storage.files import (
     as_path,
@@ -61,7 +61,8 @@ class Fitted:
     channels: Sequence[int]  # each has members of its own, apart from those whose recipe names a channel
     kept: np.ndarray  # a mask of the clips that were given
     parameters: Mapping[str, Any]
-    profile: Profile | None
+    profile: Profile | None = None
+    clips: State = field(default_factory=State)  # what `add` needs of the clips that were kept
     threshold_rule: int = 2  # a model that was fitted under rule 1 keeps the thresholds that it had
 
 
@@ -101,13 +102,22 @@ def save_fitted(fitted: Fitted, profile: Profile, place: str | os.PathLike[str])
         "members": members,
         "profile": profile_state.notes,
     }
-    state = State(arrays, {"record": _digest_of(record)})
+    # Most of the clips' features are in the system's state or the profile already, and are stored once.
+    places = {name: _place_of(rows, arrays) or f"clips/{name}" for name, rows in fitted.clips.arrays.items()}
+    arrays |= {place: fitted.clips.arrays[name] for name, place in places.items()}
+    state = State(arrays, {"record": _digest_of(record), "clips": fitted.clips.notes, "features": places})
     path = folder / f"arrays-{state.checksum}.safetensors"
     with locked(folder):
         save_state(state, path)
         write_text(folder / RECORD_NAME, json.dumps(record | {"arrays": state.checksum}, indent=1) + "\n")
         for earlier in set(folder.glob("arrays-*.safetensors")) - {path}:
             earlier.unlink()
+
+
+def _place_of(array: np.ndarray, arrays: Arrays) -> str | None:
+    return next(
+        (name for name, each in arrays.items() if each.dtype == array.dtype and np.array_equal(each, array)), None
+    )
 
 
 def load_fitted(place: str | os.PathLike[str], given: Mapping[str, Any], config: Path | None) -> Fitted:
@@ -158,6 +168,7 @@ def _fitted(record: Mapping[str, Any], state: State, given: Mapping[str, Any], c
         arrays = {name: array for name, array in stored.arrays.items() if not name.startswith("network/")}
         network = State(stored.group("network"), notes["network"])
         members.append(Member(recipes, notes["channel"], network, State(arrays, notes)))
+    features = {name: state.arrays[place] for name, place in state.notes.get("features", {}).items()}
     return Fitted(
         system=record["system"],
         ensembles={name: Ensemble(name, weights) for name, weights in record["ensembles"].items()},
@@ -166,6 +177,7 @@ def _fitted(record: Mapping[str, Any], state: State, given: Mapping[str, Any], c
         kept=state.arrays["kept"],
         parameters=record["parameters"],
         profile=Profile.from_state(State(state.group("profile"), record["profile"])),
+        clips=State(features, state.notes.get("clips", {})),
         threshold_rule=record["threshold_rule"],
     )
 
