@@ -45,9 +45,17 @@ def test_every_example_runs(cli, edition, monkeypatch, tmp_path):
     assert scores("peaks") == scores("stored") == scores("theirs")
     assert "is a valid draft" in output_of("validate")
     assert (
-        len(re.findall(r"^ *multiview-neighbours-\d-max_sparseness-\d .* [235] +[23] ", output_of("--sweep"), re.M))
+        len(
+            re.findall(
+                r"^ *multiview-neighbours-\d-max_sparseness-\d .* [235] +[23] ", output_of("multiview.neighbours"), re.M
+            )
+        )
         == 6
     )
+    assert (
+        scores("multiview") == scores("multiview-front_end-near") != scores("multiview-front_end-front.py_emphasised")
+    )
+    assert scores("peaks-backend-knn-quantile-0.5") != scores("peaks-backend-knn-quantile-0.9")
     assert "tuned_on" in output_of("weigh")
     assert np.load("man_vectors/fan/train.npz")["held_out"].sum() == 8
     assert scores("swapped") != scores("thuee_man")
