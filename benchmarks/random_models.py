@@ -62,7 +62,7 @@ def main() -> None:
     parser.add_argument("--encoders", default="wav2vec2,wavlm")
     args = parser.parse_args()
     models = {"gisp_twfr_gmm": "audioldm", "gisp_panns": "cnn14.pth", "encoder_knn": "ast"}
-    models |= {"beats_lora": "BEATs.pt", "eat_lora": "eat"}
+    models |= dict.fromkeys(["beats_lora", "beats_bands", "beats_lora_bands"], "BEATs.pt") | {"eat_lora": "eat"}
     models |= {f"thuee_{kind}": f"{kind}-{args.preset}" for kind in filter(None, args.encoders.split(","))}
     args.folder.mkdir(parents=True, exist_ok=True)
     for system, name in models.items():

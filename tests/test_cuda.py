@@ -79,7 +79,18 @@ def test_jobs_spread_over_several_gpus(edition, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "system", ["thuee_man", "gisp_panns", "thuee_wavlm", "encoder_knn", "multires", "beats_lora", "eat_lora"]
+    "system",
+    [
+        "thuee_man",
+        "gisp_panns",
+        "thuee_wavlm",
+        "encoder_knn",
+        "multires",
+        "beats_lora",
+        "eat_lora",
+        "beats_bands",
+        "beats_lora_bands",
+    ],
 )
 def test_a_model_fitted_on_a_gpu_scores_alike_on_a_cpu(edition, system):
     machine = edition / "dev_data/raw/GenFan"

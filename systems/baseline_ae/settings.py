@@ -37,6 +37,9 @@ AUTOENCODER = TorchMethod(
     },
     settings=AutoencoderSettings,
     description={"acoustic_features": "log-mel energies", "machine_learning_method": "AE"},
-    presets={"tiny": {"width": 32, "bands": 64, "epochs": 15, "batch_size": 128, "learning_rate": 1e-2}},
+    presets={
+        "paper": {"precision": "fp32"},
+        "tiny": {"width": 32, "bands": 64, "epochs": 15, "batch_size": 128, "learning_rate": 1e-2},
+    },
     one_core=True,
 )

@@ -56,6 +56,7 @@ PANNS = TorchMethod(
         "attribute_usage": "classification",
     },
     presets={
+        "paper": {"precision": "fp32"},
         "fast": {"segment_seconds": 2.5, "steps": 400, "batch_size": 16, "validations": 2},
         "tiny": {
             "model": f"{UNTRAINED}cnn14",

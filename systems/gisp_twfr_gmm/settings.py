@@ -220,6 +220,7 @@ TWFR_GMM = _method(
         "development_data_usage": "labelled clips of other machines tune the generator",
     },
     presets={
+        "paper": {"precision": "fp32"},
         "fast": {
             "clips_per_machine": 64,
             "lora_rank": 8,

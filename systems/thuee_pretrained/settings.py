@@ -74,7 +74,7 @@ def _encoder(architecture: str, title: str, large: str, base: str) -> TorchMetho
             "attribute_usage": "classification",
         },
         presets={
-            "paper": {"model": large},
+            "paper": {"model": large, "precision": "fp32"},
             "fast": {
                 "model": base,
                 "layers": 3,

@@ -88,6 +88,7 @@ class EncoderSystem(NetworkSystem[EncoderSettings, ClipEncoder], FeatureSystem[E
                 encoder.get_submodule("model.feature_extractor").requires_grad_(False)
             if settings.lora_rank:
                 add_adapters(encoder, encoder.lora_targets, settings.lora_rank, alpha=settings.lora_rank)
+            data = network.segments.labelled(data, settings, context)
             objective = angular_objective(Classes(data.fitted), settings.embedding_size, settings)
             chooser = partial(self._development_score, network.segments, data.labelled) if data.labelled else None
             notes = train_classifier(network.segments, objective, data, settings, context.part(0, 0.8), chooser)

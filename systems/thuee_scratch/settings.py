@@ -70,7 +70,7 @@ class ManSettings(Budget, ClassifierSettings):
         return Schedule(steps, warm_up_steps=steps // 20, cosine_decay=True)
 
     def check(self, fitted: Sequence[Clip]) -> dict[str, str]:
-        if len({each.machine for each in fitted}) == 1 and not condition_heads(fitted):
+        if self.keeps_classes(fitted) and len({each.machine for each in fitted}) == 1 and not condition_heads(fitted):
             raise InputError(
                 f"A classifier needs two classes, and all training clips are of {fitted[0].machine} in one "
                 f"working condition. {MORE_CLASSES}"
@@ -136,6 +136,7 @@ MAN = TorchMethod(
         "attribute_usage": "classification",
     },
     presets={
+        "paper": {"precision": "fp32"},
         "fast": {"frames": 32, "steps": 2500, "max_epochs": 75, "batch_size": 32, "validations": 5},
         "tiny": {
             "fft_size": 256,

@@ -164,7 +164,20 @@ def test_only_clips_that_the_encoder_has_not_learnt_from_calibrate(name, calibra
     assert np.isfinite(calibration[name]).sum() == calibrating
 
 
-@pytest.mark.parametrize("name", ["multires", "beats_lora", "eat_lora", "beats_bands", "beats_lora_bands"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "multires",
+        "eat_lora",
+        "beats_bands",
+        "beats_lora_bands",
+        "ae_mse",
+        "thuee_man",
+        "thuee_wavlm",
+        "gisp_panns",
+        "gisp_twfr_gmm",
+    ],
+)
 def test_paper_has_the_published_precision(name):
     assert [SYSTEMS[name].preset(each).precision for each in ("paper", "fast")] == ["fp32", "auto"]
 

@@ -178,7 +178,7 @@ def test_the_published_machine_gets_seven_source_classes_and_one_of_the_target()
     assert (set(labels[:990]), set(labels[990:])) == (set(range(7)), {-1})
 
 
-@pytest.mark.parametrize("name", ["gisp_panns"])
+@pytest.mark.parametrize("name", ["thuee_man", "gisp_panns", "thuee_wavlm"])
 def test_the_other_classifiers_take_labels_and_augmentations_too(name, context):
     rates = []
     system = system_of(
