@@ -60,13 +60,19 @@ class Entry(NamedTuple):
     """One submission zip."""
 
     systems: tuple[str, ...]  # in the zip's order
-    needs_all: bool = True  # otherwise it is packaged with those that ran
+    needs_all: bool = True  # otherwise it is packaged with the first of them that ran
+    far_first: tuple[str, ...] = ()  # those that go to the front where there is a far microphone
 
 
+# By published scores. Over 2020 to 2024, ASDKit has 71.1, 70.8 and 70.2 for the first three, and 61.4 for frozen BEATs.
+# With 2026's far microphone, the two `bands` recipes have 70.7 and 66.8 in one unofficial run. Our ensembles have no
+# such score, and stand behind their best members.
+_BEST_FIRST = (
+    *("eat_lora", "beats_lora", "multires", "firstshot_ensemble3", "beats_lora_bands"),
+    *("firstshot_ensemble1", "beats_bands", "firstshot_ensemble2", "multiview"),
+)
 ENTRIES = {
-    "firstshot": Entry(
-        ("multiview", "firstshot_ensemble1", "firstshot_ensemble2", "firstshot_ensemble3"), needs_all=False
-    ),
+    "firstshot": Entry(_BEST_FIRST, False, far_first=("beats_lora_bands", "beats_bands", "firstshot_ensemble3")),
     "gisp": Entry(("gisp_max_gmm", "gisp_twfr_gmm", "gisp_panns", "gisp_ensemble")),
     "thuee": Entry(("thuee_ensemble1", "thuee_ensemble2", "thuee_ensemble3", "thuee_ensemble4")),
 }

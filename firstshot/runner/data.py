@@ -120,7 +120,7 @@ class RunData:
         folder = self.folders[unit.machine]
         if (folder / (file := f"attributes_{unit.section}.csv")).is_file():
             table = read_attribute_tables(folder, unit.names)
-            if absent := [clip.name for clip in unit.train_clips if clip.stem not in table and not clip.attributes]:
+            if absent := [clip.name for clip in unit.train_clips if clip.stem not in table]:
                 yield f"{file} has no row for {len(absent)} of the training clips, such as {absent[0]}."
 
     @cached_property

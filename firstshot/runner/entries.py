@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from firstshot.common.dcase.editions import Edition, Wanted, edition_of
+from firstshot.common.dcase.editions import NEWEST, Edition, Wanted, edition_of, settled
 from firstshot.common.dcase.run_record import read_record
 from firstshot.common.dcase.score_files import score_files_in
 from firstshot.common.errors import InputError, UsageError, require_known
@@ -21,27 +21,32 @@ SUBMISSION_FOLDER = "submission"
 _RESULTS = Path("results")
 
 
-def members_of(name: str, finished: Collection[str]) -> list[str]:
-    """The entry's systems in the zip's order, or none if it cannot be made of those that have `finished`."""
+def members_of(name: str, finished: Collection[str], edition: Edition) -> tuple[list[str], str]:
+    """The entry's systems in the zip's order, or none if it cannot be made, and those that it goes without."""
     entry = _entries()[name]
-    members = [system for system in entry.systems if system in finished]
-    return members if len(members) == len(entry.systems) or not entry.needs_all else []
+    ranked = list(dict.fromkeys([*(entry.far_first if edition.far_microphone else ()), *entry.systems]))
+    members = [system for system in ranked if system in finished][: edition.max_systems]
+    absent = ",".join(system for system in ranked[: edition.max_systems] if system not in finished)
+    if entry.needs_all and absent:
+        return [], absent
+    if members and absent:
+        logger.info("The %s entry goes without %s, which did not run.", name, absent)
+    return members, absent
 
 
 def draft_entries(out: Path, planned: Sequence[str], finished: Sequence[str], edition: Edition) -> list[Package]:
     """A draft of each entry that the run planned and can make, or else of its first systems, in the order named."""
     entries = {}
-    for name, entry in _entries().items():
-        if not set(entry.systems) <= set(planned):
-            continue
-        if members := members_of(name, finished):
+    for name in (name for name, entry in _entries().items() if set(entry.systems) <= set(planned)):
+        members, absent = members_of(name, finished, edition)
+        if members:
             entries[name] = members
         else:
-            logger.info("No %s entry: it needs %s.", name, _absent(name, finished))
+            logger.info("No %s entry: it needs %s.", name, absent)
     if finished and not entries:
-        entries[""] = list(finished)
+        entries[""] = list(finished[: edition.max_systems])
     return [
-        package([out / system for system in members[: edition.max_systems]], out / SUBMISSION_FOLDER, entry=name)
+        package([out / system for system in members], out / SUBMISSION_FOLDER, entry=name)
         for name, members in entries.items()
     ]
 
@@ -60,13 +65,13 @@ def resolve_entry(given: list[Path], results: Path | None, wanted: Wanted) -> tu
     results = results or _only_run(wanted)
     if not results.is_dir():
         raise InputError(f"{results} is not a folder. Give --results the folder of an `eval` run.")
-    finished = [folder.name for folder in visible(results) if (record := read_record(folder)) and record.complete]
-    members = members_of(name, finished)
+    finished = {
+        folder.name: record for folder in visible(results) if (record := read_record(folder)) and record.complete
+    }
+    edition = settled(wanted, next((record.data_edition for record in finished.values()), None))
+    members, absent = members_of(name, finished, edition or NEWEST)
     if not members:
-        absent = _absent(name, finished)
         raise InputError(f"{results} lacks what the {name} entry needs. Run `firstshot run eval --systems {absent}`.")
-    if absent := _absent(name, members):
-        logger.info("The %s entry goes without %s, which did not run.", name, absent)
     return name, [results / system for system in members]
 
 
@@ -75,10 +80,6 @@ def _entries() -> Mapping[str, "Entry"]:
     from firstshot.systems.registry import ENTRIES
 
     return ENTRIES
-
-
-def _absent(name: str, finished: Collection[str]) -> str:
-    return ",".join(system for system in _entries()[name].systems if system not in finished)
 
 
 def _only_run(wanted: Wanted) -> Path:

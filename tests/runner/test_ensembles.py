@@ -98,7 +98,7 @@ def test_missing_weights_leave_systems_out_and_fail_only_if_named(cli, edition, 
     assert "--set SYSTEM.model" in caplog.text
     assert "No thuee entry" in caplog.text
     (ours,) = Path("out/submission").glob("*_firstshot.zip")
-    assert json.loads(cli("validate", ours, "--json").out).items() >= {"valid": True, "systems": 3}.items()
+    assert json.loads(cli("validate", ours, "--json").out).items() >= {"valid": True, "systems": 4}.items()
     assert {path.name for path in Path("out").glob("thuee*")} == {"thuee_man", "thuee_nfcdee", "thuee_ensemble1"}
     named = cli("run", "eval", "--data", edition, *TINY, *absent, "--systems", "thuee_ensemble4")
     assert named.status == 1

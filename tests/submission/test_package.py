@@ -1,4 +1,5 @@
 import json
+import re
 import zipfile
 from pathlib import Path
 
@@ -7,9 +8,10 @@ import typst
 import yaml
 from made_up import LABEL, TEAM, pdf, squeezed, squeezed_text_of, write, write_system
 
-from firstshot.common.dcase.editions import EDITIONS
+from firstshot.common.dcase.editions import EDITIONS, edition_of
 from firstshot.common.dcase.run_record import read_record
-from firstshot.systems.registry import ENTRIES, Entry
+from firstshot.runner import entries
+from firstshot.systems.registry import ENSEMBLES, ENTRIES, SYSTEMS, Entry
 
 
 def members_of(path):
@@ -160,3 +162,17 @@ def test_a_named_entry_takes_its_systems_from_the_run(cli, edition, monkeypatch)
     meta = yaml.safe_load(members_of(folder.parent / f"submission/DRAFT_generated_{LABEL}_some.zip")["_1.meta.yaml"])
     addresses = [each["url"] for each in meta["system"]["external_datasets"]]
     assert addresses == ["https://zenodo.org/records/3987831", "https://huggingface.co/a/b"]
+
+
+@pytest.mark.parametrize(
+    ("year", "lacking", "expected"),
+    [
+        (2025, "nothing", "eat_lora beats_lora multires firstshot_ensemble3"),
+        (2026, "nothing", "beats_lora_bands beats_bands firstshot_ensemble3 eat_lora"),
+        (2027, "beats", "firstshot_ensemble3 eat_lora multires firstshot_ensemble1"),
+        (2026, "beats|lora|ensemble[23]", "multires firstshot_ensemble1 multiview"),
+    ],
+)
+def test_our_entry_takes_the_best_systems_that_ran(year, lacking, expected):
+    finished = [name for name in (*SYSTEMS, *ENSEMBLES) if not re.search(lacking, name)]
+    assert entries.members_of("firstshot", finished, edition_of(year))[0] == expected.split()
