@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 from pathlib import Path
 from typing import cast
 
-from firstshot.common.audio.clip import MIN_TRAINING_CLIPS, Clip, Conditions
+from firstshot.common.audio.clip import MIN_TRAINING_CLIPS, Clip, Conditions, Feature
 from firstshot.common.audio.reading import Audio
 from firstshot.common.dcase import layout
 from firstshot.common.dcase.attributes import conditions_of, read_attribute_tables
@@ -24,11 +24,12 @@ from firstshot.common.dcase.editions import (
     plain_benchmark,
     year_in,
 )
-from firstshot.common.dcase.known_clips import FeaturesFor, open_clips
+from firstshot.common.dcase.known_clips import open_clips
 from firstshot.common.dcase.run_record import CONTENT_DIGEST
 from firstshot.common.errors import InputError, listed, printable
 from firstshot.common.storage.cache import digest
 
+FeaturesOn = Callable[[Edition, Path, Audio], Sequence[Feature]]  # that the first read of a clip computes
 _OWN_DATA = "clips of your own go into test/normal/ and test/anomaly/, and need no --year"
 
 
@@ -110,7 +111,7 @@ def load_dataset(
     wanted: Wanted = None,
     channel: int = 0,
     cores: int = 1,
-    features_for: FeaturesFor | None = None,
+    features_for: FeaturesOn | None = None,
     data: Path | None = None,
 ) -> Dataset:
     """Check every file of the given machine folders, and name all faults in one error. They were found in `data`."""
@@ -157,7 +158,7 @@ def load_training_units(
     folders: Sequence[tuple[str, Path]],
     channel: int = 0,
     cores: int = 1,
-    features_for: FeaturesFor | None = None,
+    features_for: FeaturesOn | None = None,
     edition: Edition = NEWEST,
 ) -> list[Unit]:
     """Units without test clips. Their order does not depend on that of the folders."""
@@ -174,7 +175,7 @@ def _units(
     edition: Edition,
     channel: int,
     cores: int,
-    features_for: FeaturesFor | None,
+    features_for: FeaturesOn | None,
 ) -> list[Unit]:
     """Each section of each folder. `parts` lists its training clips, and then perhaps its test clips."""
     faults: list[str] = []
@@ -191,7 +192,8 @@ def _units(
         faults.insert(0, f"(A new edition's names go into `names` of an --edition file; {_OWN_DATA}.)")
 
     extra = [layout.wav_files([folder / "supplemental"]) for _, folder in folders]
-    audio = open_clips([list(each) for each in sections.values()], channel, cores, features_for)
+    features = partial(features_for, edition) if features_for else None
+    audio = open_clips([list(each) for each in sections.values()], channel, cores, features)
     audio |= open_clips([paths for paths in extra if paths], channel, cores) if any(extra) else {}
     _refuse(faults + [each for each in audio.values() if isinstance(each, str)])
     opened = cast(dict[Path, Audio], audio)

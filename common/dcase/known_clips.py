@@ -19,7 +19,7 @@ from firstshot.common.storage.code_identity import code_digest
 MIN_CLIPS_FOR_PROCESSES = 2000  # fewer are read on threads before the processes would have started
 
 Entry = dict[str, Any]  # of one file: its `stat`, and its `header` or what is wrong with it as its `fault`
-FeaturesFor = Callable[[Path, int], Sequence[Feature]]  # that will be wanted of a file's section, at this rate
+FeaturesFor = Callable[[Path, Audio], Sequence[Feature]]  # that will be wanted of a file's section
 
 
 def open_clips(
@@ -74,7 +74,7 @@ def _read_section(
             audio = open_audio(path, channel)
             loaded = audio.loaded().sharing()
             _ = loaded.content_key  # which the header then has
-            features = features_for(path, audio.native_rate) if features_for else ()
+            features = features_for(path, audio) if features_for else ()
             return {"stat": stat, "header": audio.header()}, {feature: feature(loaded) for feature in features}
         except InputError as error:
             return {"fault": str(error)}, {}

@@ -7,10 +7,11 @@ from itertools import compress
 from pathlib import Path
 
 from firstshot.common.audio.clip import Clip, Feature
+from firstshot.common.audio.reading import Audio
 from firstshot.common.dcase.attributes import read_attribute_tables
 from firstshot.common.dcase.data_sources import find_machines, training_folders
 from firstshot.common.dcase.dataset import Dataset, Unit, load_dataset, load_training_units
-from firstshot.common.dcase.editions import NEWEST, SPLITS, Split
+from firstshot.common.dcase.editions import NEWEST, SPLITS, Edition, Split
 from firstshot.common.dcase.layout import CLIP_FOLDERS
 from firstshot.common.errors import DownloadError, InputError
 from firstshot.common.method import Group, Settings, SharedSettings
@@ -99,9 +100,9 @@ class RunData:
             ]
             notices += [f"{self.dataset.edition.unit_name(*unit.key)}: {notice}" for notice in found]
         if ignored := [machine for machine, folder in self.folders.items() if (folder / "supplemental").is_dir()]:
-            notices.append(f"No system uses supplemental/, which is there for {', '.join(ignored)}.")
+            notices.append(f"No built-in system uses supplemental/, which is there for {', '.join(ignored)}.")
         channels = max(each.audio.channels for unit in self.dataset.units for each in (*unit.train, *unit.test))
-        if channels > 1:
+        if channels > 1 and not self.dataset.edition.far_microphone:
             notices.append(f"Channel {self.options.channel} of the clips' {channels} is used. --channel chooses.")
         return notices
 
@@ -169,10 +170,12 @@ def _on_channel(units: Sequence[Unit], channel: int) -> tuple[Unit, ...]:
     return tuple(replace(unit, train=moved(unit.train), test=moved(unit.test)) for unit in units)
 
 
-def _features_for(settings: Sequence[Settings], path: Path, rate: int) -> list[Feature]:
+def _features_for(settings: Sequence[Settings], edition: Edition, path: Path, audio: Audio) -> list[Feature]:
     is_training = next(part for part in reversed(path.parts) if part in CLIP_FOLDERS) == "train"
-    screening = screening_features(rate) if is_training else [Opening()]
-    return [*screening, *dict.fromkeys(feature for each in settings for feature in each.features(rate))]
+    screening = screening_features(audio.native_rate) if is_training else [Opening()]
+    own = (each.on_edition(edition.far_microphone and audio.channel == 0) for each in settings)
+    features = (feature for each in own for feature in each.first_features(audio.native_rate, audio.channels))
+    return [*screening, *dict.fromkeys(features)]
 
 
 def _other_rates(unit: Unit) -> Iterator[str]:

@@ -32,6 +32,7 @@ class Outcome:
     record: RunRecord  # `write_system` adds the units, the files and the totals
     scores: Mapping[UnitKey, Scored]  # with a calibration score or NaN for every training clip, screened out or not
     parameters: dict[str, int | None]  # by network, so that an ensemble counts a shared one once; None if unknown
+    macs: dict[str, int | None]  # likewise
     seconds: dict[str, float]  # by fit, likewise
     fits: Mapping[UnitKey, State] = field(default_factory=dict)  # from `Job.run`; an ensemble has none
 
@@ -73,7 +74,10 @@ def system_outcome(plan: Plan, step: Step, name: str, states: Sequence[State]) -
     }
     count = max(each.notes["parameters"][recipe.output] for each in states) if recipe.is_whole_system else None
     seconds = sum(each.notes["seconds"] for each in states)
-    return Outcome(record, scores, {jobs[0].network_key: count}, {recipe.work: seconds}, fits)
+    macs = max((each.notes["macs"] for each in states if each.notes.get("macs") is not None), default=None)
+    return Outcome(
+        record, scores, {jobs[0].network_key: count}, {jobs[0].network_key: macs}, {recipe.work: seconds}, fits
+    )
 
 
 def ensemble_outcome(plan: Plan, name: str, finished: Mapping[str, Outcome]) -> Outcome:
@@ -83,10 +87,7 @@ def ensemble_outcome(plan: Plan, name: str, finished: Mapping[str, Outcome]) -> 
     scores = {key: fuse([member.scores[key] for member in members], weights) for key in members[0].scores}
     is_tuned_here = any(f"{edition.name}/{edition.unit_name(*key)}" in ensemble.tuned_on for key in scores)
     tuning = [{"development_data_usage": "choice of ensemble weights"}] if ensemble.tuned_on else []
-    parameters: dict[str, int | None] = {}
-    for member in members:
-        for network, count in member.parameters.items():
-            parameters[network] = None if count is None else max(count, parameters.get(network) or 0)
+    parameters, macs = _largest([each.parameters for each in members]), _largest([each.macs for each in members])
     facts = {
         "system": name,
         "summary": ensemble.summary,
@@ -101,7 +102,18 @@ def ensemble_outcome(plan: Plan, name: str, finished: Mapping[str, Outcome]) -> 
         "swept": dict(ensemble.swept),
     }
     seconds = {work: seconds for member in members for work, seconds in member.seconds.items()}
-    return Outcome(records[0].model_copy(update=facts), scores, parameters, seconds)
+    return Outcome(records[0].model_copy(update=facts), scores, parameters, macs, seconds)
+
+
+def _largest(counts: Sequence[Mapping[str, int | None]]) -> dict[str, int | None]:
+    largest: dict[str, int | None] = {}
+    for network, count in (pair for each in counts for pair in each.items()):
+        largest[network] = None if count is None else max(count, largest.get(network) or 0)
+    return largest
+
+
+def _total(counts: Mapping[str, int | None]) -> int | None:
+    return None if None in counts.values() else sum(filter(None, counts.values()))
 
 
 def _merged(descriptions: Sequence[Mapping[str, str]]) -> dict[str, str]:
@@ -201,9 +213,8 @@ def write_system(plan: Plan, outcome: Outcome) -> None:
     texts |= official_files(data.edition, units)
     files = {name: text.encode() for name, text in texts.items()}
     files |= {name: array.tobytes() for fit in outcome.fits.values() for name, array in fit.group("files").items()}
-    counts = [count for count in outcome.parameters.values() if count is not None]
     record = outcome.record.model_copy(update={"units": unit_records})
-    record.parameters = sum(counts) if len(counts) == len(outcome.parameters) else None
+    record.parameters, record.macs = _total(outcome.parameters), _total(outcome.macs)
     record.seconds = round(sum(outcome.seconds.values()), 2)
     _replace_files(plan.folder(record.seed) / record.system, files, record)
 
