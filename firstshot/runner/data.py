@@ -121,7 +121,9 @@ class RunData:
         folder = self.folders[unit.machine]
         if (folder / (file := f"attributes_{unit.section}.csv")).is_file():
             table = read_attribute_tables(folder, unit.names)
-            if absent := [clip.name for clip in unit.train_clips if clip.stem not in table]:
+            absent = [clip.name for clip in unit.train_clips if clip.stem not in table]
+            repeats_names = [each.attributes for each in unit.train] == [each.attributes for each in unit.train_clips]
+            if absent and (len(absent) == len(unit.train) or not repeats_names):
                 yield f"{file} has no row for {len(absent)} of the training clips, such as {absent[0]}."
 
     @cached_property
