@@ -22,6 +22,7 @@ from firstshot.config.seeds import seed_contexts
 from firstshot.detector import Detector
 from firstshot.detector.fitting import SharedNetwork, network_key
 from firstshot.detector.member import spread_over, trained_network, training_data
+from firstshot.runner.macs import count_macs
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +35,7 @@ class Job:
     cache: Cache
     labelled: tuple[Unit, ...] = ()  # see `TrainingData`
     models: Mapping[str, str] = field(default_factory=dict)  # from `Settings.check`
+    counts_macs: bool = False  # only where a zip needs them, since the counter is slow to import
 
     @cached_property
     def network_key(self) -> str:
@@ -112,11 +114,13 @@ class Job:
             notes = network.state.notes | member.detector.notes
             told = {name: note for name, note in notes.items() if not name.startswith("_")}
             seconds = time.monotonic() - started + network.state.notes["_seconds"] / len(self.units)
-            return State(arrays, member.state.notes | {"fit": told, "notices": detector.notices_, "seconds": seconds})
+            macs = count_macs(member, audio[0], network.context) if self.counts_macs else None
+            facts = {"fit": told, "notices": detector.notices_, "seconds": seconds, "macs": macs}
+            return State(arrays, member.state.notes | facts)
 
         return self.cache.fetch("scores", self._score_key(unit), score)
 
     def _score_key(self, unit: Unit) -> str:
         screening = code_digest(screen.__module__)
         clips = unit.train_digest, unit.test_digest, unit.supplemental_digest
-        return digest(self.network_key, self.recipe.detector_identity, screening, clips)
+        return digest(self.network_key, self.recipe.detector_identity, screening, clips, self.counts_macs)

@@ -145,7 +145,8 @@ def make_plan(options: Options) -> Plan:
     if classifiers := [step for step in plan.steps if step.recipe.method.classifies]:
         training = [unit for job in classifiers[0].jobs for unit in job.training]
         plan.notices += classifier_notices(list(dict.fromkeys(step.name for step in classifiers)), training)
-    if short := dict.fromkeys(step.name for step in plan.steps if data.lacks_other_set(step.recipe.settings)):
+    short = dict.fromkeys(step.name for step in plan.steps if data.lacks_other_set(step.recipe.settings))
+    if short and plan.dataset.edition.official:
         plan.notices.append(
             f"{', '.join(short)}: the published recipe trains on the development and additional sets together, and "
             f"--data holds only the {options.split} set. Expect other scores than with both."
@@ -217,7 +218,8 @@ def _jobs(plan: Plan, recipes: Mapping[str, Recipe], seed: int) -> list[Job]:
         for group in recipe.grouping.share_out(whole):
             bound = recipe.bound_to(group.scored, data.dataset.edition, Cache())
             job = Job(bound, group.training, group.scored, seed, device, Cache(), group.labelled)
-            jobs.append(replace(job, models=bound.models(job.training_data().fitted)))
+            counts_macs = data.dataset.edition.asks_macs and data.dataset.split == "eval"
+            jobs.append(replace(job, models=bound.models(job.training_data().fitted), counts_macs=counts_macs))
     return jobs
 
 

@@ -32,8 +32,8 @@ AUTOENCODER = TorchMethod(
     name="ae",
     implementation="firstshot.systems.baseline_ae.system:AutoencoderSystem",
     systems={
-        "ae_mse": "Official baseline: an autoencoder's mean squared residual",
-        "ae_mahala": "Official baseline: selective Mahalanobis distance of the mean residual",
+        "ae_mse": "The challenge's baseline: an autoencoder's mean squared residual",
+        "ae_mahala": "The challenge's baseline: selective Mahalanobis distance of the mean residual",
     },
     settings=AutoencoderSettings,
     description={"acoustic_features": "log-mel energies", "machine_learning_method": "AE"},
