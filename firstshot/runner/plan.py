@@ -142,7 +142,8 @@ def make_plan(options: Options) -> Plan:
         except InputError as error:
             plan.left_out |= dict.fromkeys(shared, str(error))
     plan.steps.sort(key=lambda step: sum(sum(job.cost) for job in step.jobs))
-    if classifiers := [step for step in plan.steps if step.recipe.method.classifies]:
+    by_attributes = (step for step in plan.steps if getattr(step.recipe.settings, "labels", None) == "attributes")
+    if classifiers := [step for step in by_attributes if step.recipe.method.classifies]:
         training = [unit for job in classifiers[0].jobs for unit in job.training]
         plan.notices += classifier_notices(list(dict.fromkeys(step.name for step in classifiers)), training)
     short = dict.fromkeys(step.name for step in plan.steps if data.lacks_other_set(step.recipe.settings))
