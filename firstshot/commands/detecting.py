@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, BinaryIO
 
-from typer import Argument, Exit, Option
+from typer import Argument, Context, Exit, Option
 
 from firstshot.commands.shared import Assignments, ConfigFile, Device, Preset
 from firstshot.common.errors import UsageError
@@ -14,11 +14,14 @@ from firstshot.common.errors import UsageError
 ModelFolder = Annotated[Path, Option("--model", metavar="DIR", help="The model's folder.")]
 OneChannel = Annotated[int | None, Option(min=0, help="Hear only this one, counted from 0. Default: the model's.")]
 OwnCode = Annotated[Path | None, Option("--config", metavar="FILE", help="For a model with your own code: as for fit.")]
+FIXED_BY_FIT = ("system", "false_alarm_rate", "window", "channel", "front_end", "preset", "assignments", "seed")
 
 
 def fit(
+    context: Context,
     normal: Annotated[list[Path], Argument(metavar="FILE_OR_DIR...", help="Recordings of one healthy machine.")],
     model: ModelFolder,
+    add: Annotated[bool, Option("--add", help="Add them to that model, which keeps its settings.")] = False,
     system: Annotated[str, Option(help="`firstshot systems` lists them.")] = "multiview",
     false_alarm_rate: Annotated[float, Option(help="The share of normal windows to flag.")] = 0.1,
     window: Annotated[float | None, Option(help="Seconds. Default: about 10, or a short recording's length.")] = None,
@@ -32,26 +35,32 @@ def fit(
     device: Device = "auto",
 ) -> None:
     """Learn a machine's normal sound from your own recordings, such as WAV, FLAC, MP3 or M4A files."""
-    from firstshot.detector import fit
+    from firstshot.detector import Detector, fit
     from firstshot.detector.model_folder import require_free
     from firstshot.monitor.judge import Judge
     from firstshot.monitor.output.text_lines import threshold_lines
 
     require_free(model)
-    fitted = fit(
-        normal,
-        system,
-        false_alarm_rate=false_alarm_rate,
-        window=window,
-        channel=channel,
-        keep_outliers=keep_outliers,
-        preset=preset,
-        config=config,
-        assignments=assignments or (),
-        seed=seed,
-        device=device,
-        **({"front_end": front_end} if front_end else {}),
-    )
+    if add:
+        for option in context.command.params:
+            if option.name in FIXED_BY_FIT and context.params[option.name] not in (option.default, (), []):
+                raise UsageError(f"With --add the model keeps its settings. Drop {option.opts[0]}, or fit it anew.")
+        fitted = Detector.load(model, config=config).set_params(device=device).add(normal)
+    else:
+        fitted = fit(
+            normal,
+            system,
+            false_alarm_rate=false_alarm_rate,
+            window=window,
+            channel=channel,
+            keep_outliers=keep_outliers,
+            preset=preset,
+            config=config,
+            assignments=assignments or (),
+            seed=seed,
+            device=device,
+            **({"front_end": front_end} if front_end else {}),
+        )
     fitted.save(model)
     windows = len(fitted.profile_.names)
     channels = fitted.fitted_.channels

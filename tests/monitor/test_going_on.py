@@ -16,7 +16,7 @@ import pytest
 from humming_model import endless_wav, humming_model, objects_of, played, rows_of
 from hums import hum, write
 
-from firstshot.detector import Detector
+from firstshot.detector import Detector, fit
 from firstshot.monitor import watch
 from firstshot.monitor.position import time_in_name
 from firstshot.monitor.state_file import in_sole_use
@@ -229,3 +229,15 @@ def test_a_stored_state_goes_on(cli):
     options = "--model", stored / "model_v1", "--state", "state.json", "--json"
     *_, alarm, _ = objects_of(cli("detect", write("a.wav", played("FF", 9)), *options).out)
     assert [alarm[key] for key in ("number", "file", "elapsed", "raised_file", "affected")] == [2, "-", 7, "a.wav", 4]
+
+
+def test_the_two_commands_of_a_false_alarm_end_it_and_the_state_goes_on(cli):
+    fit(write("normal.wav", hum(0, 40)), window=1).save("my model")
+    name = write("-it's new.wav", np.r_[hum(1, 3), hum(2, 12, pitch=900)])
+    options = "--model", "my model", "--state", "state.json", "--fail-on-warning"
+    alarmed = cli("detect", f"./{name}", *options)
+    assert (alarmed.status, [cli(*each).status for each in commands_in(alarmed.out)]) == (3, [0, 0])
+    later = cli("detect", f"./{name}", write("later.wav", hum(3, 8, pitch=900)), *options)
+    assert (later.status, "No alarm in 0:00:08" in later.out, "begins anew" in later.err) == (0, True, True)
+    refused = cli("fit", "later.wav", "--model", "my model", "--add", "--window", 2)
+    assert (refused.status, "Drop --window" in refused.err) == (2, True)
