@@ -81,20 +81,21 @@ def healthy(machine: Machine, later: Path) -> None:
     kept = machine.new_place()
     _, summary = machine.watch(later, "--keep-audio", kept)
     print(f"  {counts(summary)}")
-    print(f"  loud noise in one window of {ONE_IN}: {delays(machine.watch(with_bursts(machine, later))[0], 0)}")
     if false_alarms := sorted(kept.glob("alarm_*")):
         machine.run("fit", *false_alarms, "--add")
         windows = len(list(kept.glob("alarm_*/*")))
         print(f"  after adding the alarms' {windows} windows: {counts(machine.watch(later)[1])}")
+    print(f"  a squeal in one file of {ONE_IN}: {delays(machine.watch(with_squeals(machine, later))[0], 0)}")
 
 
-def with_bursts(machine: Machine, later: Path) -> Path:
-    """A generated fault, white noise 6 dB over the recording, in every twentieth file."""
-    files, place, rng = audio_paths(later)[: ONE_IN * CYCLES], machine.new_place(), np.random.default_rng(0)
+def with_squeals(machine: Machine, later: Path) -> Path:
+    """A generated fault, a tone as loud as the recording, in every twentieth file."""
+    files, place = audio_paths(later)[: ONE_IN * CYCLES], machine.new_place()
     for row in range(ONE_IN - 1, len(files), ONE_IN):
         samples, rate = soundfile.read(files[row])
         files[row] = place / f"{row}.wav"
-        soundfile.write(files[row], samples + rng.normal(0, 2 * samples.std(), samples.shape), rate, "FLOAT")
+        squeal = np.sqrt(2) * samples.std() * np.sin(np.arange(len(samples)))  # at a sixth of the rate
+        soundfile.write(files[row], (samples.T + squeal).T, rate, "FLOAT")
     return machine.in_order(files)
 
 
