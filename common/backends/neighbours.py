@@ -8,6 +8,7 @@ from firstshot.common.audio.clip import MIN_TRAINING_CLIPS
 
 DISTANCES_AT_ONCE = 2**17  # stays in the processor's cache
 MIN_QUERIES_AT_ONCE = 64  # with fewer, a matrix product waits for memory
+MAX_PASSES = 64  # of argmin, about as slow as a sort. A few are several times as fast as a partition.
 MAX_MEMORY = 3000
 RANDOM_SHARE = 2 / 3  # of a full memory. The rest is for the clips that these match worst.
 ROUNDING = 1e-14  # of a squared length. Taking it off makes the distance between equal rows exactly 0.
@@ -41,13 +42,21 @@ def nearest_others(memory: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarr
     """Two of (clips, count): the distances to each clip's nearest other clips, nearest first, and their rows."""
     distances, rows = np.empty((len(memory), count)), np.empty((len(memory), count), dtype=int)
     for own, block in squared_distances(memory, memory):
-        each = np.arange(len(block))
-        block[each, own.start + each] = np.inf
-        for rank in range(count):  # for a few neighbours, several times as fast as a partition
-            rows[own, rank] = block.argmin(axis=1)
-            distances[own, rank] = block[each, rows[own, rank]]
-            block[each, rows[own, rank]] = np.inf
+        np.fill_diagonal(block[:, own], np.inf)
+        distances[own], rows[own] = least(block, count)
     return np.sqrt(distances), rows
+
+
+def least(distances: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Two of (rows, count): each row's least distances in rising order, and their columns."""
+    if count > MAX_PASSES:
+        columns = distances.argsort()[:, :count]
+    else:
+        remaining, columns = distances.copy(), np.empty((len(distances), count), dtype=int)
+        for column in columns.T:
+            column[:] = remaining.argmin(axis=1)
+            remaining[np.arange(len(distances)), column] = np.inf
+    return np.take_along_axis(distances, columns, axis=1), columns
 
 
 def distinct(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -12,11 +12,10 @@ from firstshot.common.audio.parallel import extract, one_blas_thread
 from firstshot.common.backends.backend import Backend, BackendFit, NormalFeatures
 from firstshot.common.backends.calibration import calibration_rows
 from firstshot.common.backends.knn import require_directions, unit_length
-from firstshot.common.backends.neighbours import distinct, remembered
+from firstshot.common.backends.neighbours import distinct, least, remembered
 from firstshot.common.state import Arrays
 
 MIN_VARIANCE = 1e-12  # of v, below which alpha is 0; the public code's
-MAX_PASSES = 64  # of argmin, which take about as long as a sort
 QUERIES_AT_ONCE = 256  # bounds the memory
 
 
@@ -58,7 +57,7 @@ class VarminKnn(Backend):
         bands = _directions(features, np.arange(len(features))) - model["centres"][:, None]
 
         def of_band(band: int) -> np.ndarray:
-            return _least(bands[band], model["memory"][band], model["offsets"][band])
+            return _best(bands[band], model["memory"][band], model["offsets"][band])
 
         with one_blas_thread():
             return sum(extract(of_band, range(len(bands)), threads, 1), np.zeros(len(features))) / len(bands)
@@ -66,7 +65,7 @@ class VarminKnn(Backend):
     def _offsets(self, between: np.ndarray, groups: np.ndarray, left_out: np.ndarray) -> np.ndarray:
         """(left out, clips): each clip's -alpha b without each of those groups, and infinity for the group's own."""
         count = min(self.neighbours, len(between) - 1)
-        nearest, rows = _nearest(between, min(count + np.bincount(groups).max(), len(between) - 1))
+        nearest, rows = least(between, min(count + np.bincount(groups).max(), len(between) - 1))
         b = nearest[:, :count].mean(axis=1)
         (variance, covariance), _ = np.cov(b[rows[:, 0]], nearest[:, 0], bias=True)
         alpha = covariance / variance if variance > MIN_VARIANCE else 0
@@ -100,33 +99,18 @@ def _distances(queries: np.ndarray, memory: np.ndarray) -> np.ndarray:
     return distances
 
 
-def _nearest(distances: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Two of (clips, count): each row's least distances in rising order, and their columns."""
-    if count > MAX_PASSES:
-        order = distances.argsort()[:, :count]
-        return np.take_along_axis(distances, order, axis=1), order
-    least, columns, rows = [], [], np.arange(len(distances))
-    for _ in range(count):
-        columns.append(distances.argmin(axis=1))
-        least.append(distances[rows, columns[-1]])
-        distances[rows, columns[-1]] = np.inf
-    for values, own in zip(least, columns, strict=True):
-        distances[rows, own] = values
-    return np.stack(least, axis=1), np.stack(columns, axis=1)
-
-
-def _least(queries: np.ndarray, memory: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+def _best(queries: np.ndarray, memory: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     """Each query's least d + offset.
 
     The last bits of a matrix product depend on its other rows. So it only names the clips that its rounding cannot
     rule out, usually one, and each of those pairs is then computed alone.
     """
-    least, largest = np.empty(len(queries)), np.vecdot(memory, memory).max() + abs(offsets).max()
+    best, largest = np.empty(len(queries)), np.vecdot(memory, memory).max() + abs(offsets).max()
     for start in range(0, len(queries), QUERIES_AT_ONCE):
         part = queries[start : start + QUERIES_AT_ONCE]
         rough = _distances(part, memory) + offsets
         rounding = (memory.shape[1] + 4) * np.finfo(np.float32).eps * (np.vecdot(part, part) + largest)
         for row, may_be in enumerate(rough <= (rough.min(axis=1) + rounding)[:, None], start):
             differences = memory[may_be].astype(np.float64) - queries[row]
-            least[row] = (np.vecdot(differences, differences) / 4 + offsets[may_be]).min()
-    return least
+            best[row] = (np.vecdot(differences, differences) / 4 + offsets[may_be]).min()
+    return best

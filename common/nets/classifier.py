@@ -16,9 +16,8 @@ from firstshot.common.audio.views import Views
 from firstshot.common.hooks import Hook
 from firstshot.common.nets.augmentation import Mixup, spec_augment
 from firstshot.common.nets.device import CPU, Compute, seeded
-from firstshot.common.nets.labels import relabelled
 from firstshot.common.nets.network_system import NetworkSystem, embed_clips, weights_key
-from firstshot.common.nets.objectives import Objective
+from firstshot.common.nets.objectives import Objective, relabelled
 from firstshot.common.nets.own_parts import own_augmentation
 from firstshot.common.nets.training import SELECTION_SCORE, train
 from firstshot.common.nets.training_settings import ClassifierSettings

@@ -99,9 +99,8 @@ class OwnEncoder(Encoder):
                 f"encoder={hook} has the sample_rate {self.rate!r}. Give a whole number from 1000 to 192000."
             )
         self.lora_targets = getattr(module, "lora_targets", ())
-        self.longest = round(seconds * self.rate)
         with torch.no_grad():  # an odd batch, which a size or a number of bands is unlikely to equal
-            _, self.bands, _, self.width = self.eval()._grid(0.1 * torch.randn(3, self.longest)).shape
+            _, self.bands, _, self.width = self.eval()._grid(0.1 * torch.randn(3, round(seconds * self.rate))).shape
 
     def forward(self, segments: torch.Tensor, compute: Compute) -> torch.Tensor:
         with compute.autocast():

@@ -1,7 +1,7 @@
 """An encoder with a pooling on top, for a classifier to train: BEATs or EAT through adapters, or a user's own."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -49,35 +49,38 @@ class AttentiveStatistics(nn.Module):
         return self.output(torch.cat([mean, _deviation(variance)], dim=1))
 
 
-class ClassToken(nn.Module):
-    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
-        return tokens[:, 0]
-
-
-class TokenMean(nn.Module):
-    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
-        return tokens.mean(dim=1)
-
-
 def _deviation(variance: torch.Tensor) -> torch.Tensor:
     return variance.clamp_min(MIN_VARIANCE).sqrt()
 
 
 class PooledEncoder(SegmentNetwork):
-    """A user's encoder gets no projection to `size`: what it gives is the embedding."""
+    """BEATs is pooled by attention, and EAT has its class token. A user's encoder gives the embedding itself."""
 
     segments_at_once = 2
 
-    def __init__(self, encoder: Encoder, length: int, size: int = 0) -> None:
+    def __init__(self, encoder: Encoder, length: int, settings: Any) -> None:
         is_own = isinstance(encoder, OwnEncoder)
-        super().__init__(encoder.rate, length, encoder.width if is_own else size)
-        self.encoder, self.head = encoder, nn.Sequential(TokenMean())
-        if not is_own:
-            pooling = AttentiveStatistics(encoder.width) if isinstance(encoder, Beats) else ClassToken()
-            self.head = nn.Sequential(pooling, nn.Linear(encoder.width, size))
+        super().__init__(encoder.rate, length, encoder.width if is_own else settings.embedding_size)
+        pooling = AttentiveStatistics(encoder.width) if isinstance(encoder, Beats) else nn.Identity()
+        self.encoder = encoder
+        self.head = nn.Sequential(pooling, nn.Identity() if is_own else nn.Linear(encoder.width, self.size))
+
+    @classmethod
+    def for_training(cls, settings: Any, seconds: float) -> Self:
+        """In a LoRA system, an encoder that names layers for adapters learns through those alone."""
+        encoder = new_encoder(settings, seconds)
+        if isinstance(settings, LoraSettings) and encoder.lora_targets:
+            further = settings.further_targets if isinstance(encoder, Beats) else ()  # EAT has one projection for all
+            add_adapters(encoder, [*encoder.lora_targets, *further], settings.lora_rank, settings.lora_alpha)
+        if not any(weight.requires_grad for weight in encoder.parameters()):
+            raise InputError(f"encoder={settings.encoder} has no weights to train. Give a frozen one to beats_bands.")
+        return cls(encoder, round(seconds * encoder.rate), settings)
 
     def forward(self, segments: torch.Tensor, compute: Compute) -> torch.Tensor:
-        return self.head(self.encoder(segments, compute))
+        tokens = self.encoder(segments, compute)
+        if not isinstance(self.encoder, Beats):
+            tokens = tokens.mean(dim=1) if isinstance(self.encoder, OwnEncoder) else tokens[:, 0]
+        return self.head(tokens)
 
     def features_to_cluster(self, audio: Sequence[Audio], compute: Compute, context: Context) -> np.ndarray:
         """Each band's mean over time, if the encoder is a pretrained one. New adapters change nothing yet."""
@@ -88,9 +91,9 @@ class PooledEncoder(SegmentNetwork):
 
 
 def new_encoder(settings: PatchSettings, seconds: float) -> Encoder:
-    """`seconds` is the length that a user's encoder is tried on, and the most that it gets at once."""
+    """`seconds` is the length that a user's encoder is tried on."""
     if isinstance(settings.encoder, Hook):
-        return OwnEncoder(settings.encoder, seconds)
+        return _for_whole_clips(OwnEncoder(settings.encoder, seconds))
     return _for_whole_clips(load_encoder(settings.weights, settings.architectures, settings.layers))
 
 
@@ -99,19 +102,9 @@ def saved_encoder(setting: str | Hook, description: dict[str, Any], weights: Arr
         return _for_whole_clips(rebuild_encoder(description, weights))
     encoder = OwnEncoder(setting, description["seconds"])
     load_all(encoder, to_tensors(weights), "The saved network", f"It was not trained as encoder={setting} is now.")
-    return encoder
+    return _for_whole_clips(encoder)
 
 
 def _for_whole_clips(encoder: Encoder) -> Encoder:
     encoder.longest = WHOLE_SECONDS * encoder.rate
     return encoder
-
-
-def for_training(encoder: Encoder, seconds: float, settings: LoraSettings | None = None) -> PooledEncoder:
-    """With `settings`, it learns through adapters alone, if it names layers for them."""
-    if settings and encoder.lora_targets:
-        further = settings.further_targets if isinstance(encoder, Beats) else ()  # EAT has one projection for all
-        add_adapters(encoder, [*encoder.lora_targets, *further], settings.lora_rank, settings.lora_alpha)
-    if isinstance(encoder, OwnEncoder) and not any(weight.requires_grad for weight in encoder.parameters()):
-        raise InputError(f"encoder={encoder.hook} has no weights to train. Give a frozen one to beats_bands.")
-    return PooledEncoder(encoder, round(seconds * encoder.rate), settings.embedding_size if settings else 0)

@@ -3,15 +3,17 @@
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, field_validator
 
 from firstshot.common.audio.clip import Clip
 from firstshot.common.dcase.dataset import Unit
+from firstshot.common.errors import InputError
 from firstshot.common.hooks import Hook, OwnOr
 from firstshot.common.method import UNTRAINED, Cost, Precision, PretrainedSettings, audio_seconds
-from firstshot.common.nets.encoders.sources import BEATS, EAT, EAT_BASE, find_encoder
+from firstshot.common.nets.encoders.sources import BEATS, EAT, EAT_BASE, GET_BEATS, find_encoder
 from firstshot.common.nets.hardware import TorchMethod
 from firstshot.common.nets.training_settings import AngularSettings, Labels, Loss, Schedule
 
@@ -146,6 +148,8 @@ class PatchSettings(PretrainedSettings):
 
     def check(self, fitted: Sequence[Clip]) -> dict[str, str]:
         is_own = isinstance(self.encoder, Hook)
+        if self.encoder == BEATS and not self.model and not Path(self.weights).exists():
+            raise InputError(f"{GET_BEATS} Or give --set SYSTEM.encoder=eat, whose weights download themselves.")
         return super().check(fitted) | ({} if is_own else find_encoder(self.weights, self.architectures).revisions)
 
 
@@ -185,10 +189,9 @@ class BandsSettings(PatchSettings):
     def group_of(self, machine: str) -> str:
         return "all"
 
-
-class FrozenBandsSettings(BandsSettings):
     def cost(self, training: Sequence[Unit], scored: Sequence[Unit]) -> Cost:
-        return Cost(0, self.pace.scoring * audio_seconds(scored))
+        frozen = Cost(0, self.pace.scoring * audio_seconds(scored))
+        return super().cost(training, scored) if isinstance(self, LoraSettings) else frozen
 
 
 class LoraBandsSettings(BandsSettings, LoraSettings):
@@ -220,7 +223,7 @@ _LORA_PRESETS = {
 
 MULTIRES = _method(
     "multires",
-    "MultiresSystem",
+    "multires_or_own",
     "a classifier on the spectrum and three spectrograms",
     MultiresSettings,
     description=_CLASSIFIES | {"acoustic_features": "spectrum, spectrogram"},
@@ -232,7 +235,7 @@ MULTIRES = _method(
 BEATS_LORA, EAT_LORA = (
     _method(
         f"{encoder}_lora",
-        "AdaptedSystem",
+        "PooledSystem",
         f"{TITLES[encoder]} tuned as a classifier through LoRA",
         settings,
         description=_CLASSIFIES | _LOG_MEL,
@@ -242,15 +245,15 @@ BEATS_LORA, EAT_LORA = (
 )
 BEATS_BANDS = TorchMethod(
     "beats_bands",
-    "firstshot.systems.discriminative.bands:BandsSystem",
+    "firstshot.systems.discriminative.system:BandsSystem",
     {"beats_bands": "The 2026 recipe without training: frozen BEATs or EAT, pooled and matched band by band"},
-    FrozenBandsSettings,
+    BandsSettings,
     description=_BANDS,
     presets={"fast": {"layers": 6, "precision": "auto"}, "tiny": {"model": UNTRAINED}},
 )
 BEATS_LORA_BANDS = TorchMethod(
     "beats_lora_bands",
-    "firstshot.systems.discriminative.bands:AdaptedBandsSystem",
+    "firstshot.systems.discriminative.system:BandsSystem",
     {"beats_lora_bands": "The 2026 recipe: BEATs or EAT tuned through LoRA, pooled and matched band by band"},
     LoraBandsSettings,
     description=_CLASSIFIES | _BANDS,

@@ -1,7 +1,7 @@
-"""ASDKit's three recipes: a classifier with its two back ends, from scratch or on a frozen encoder with adapters."""
+"""The recipes: a classifier with ASDKit's two back ends, and an encoder whose bands are matched by `varmin_knn`."""
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,26 +12,24 @@ from firstshot.common.audio.reading import Audio
 from firstshot.common.backends.backend import Backend, BackendFit, NormalFeatures
 from firstshot.common.backends.density_knn import DensityKnn
 from firstshot.common.backends.knn import Knn
+from firstshot.common.backends.varmin_knn import VarminKnn
 from firstshot.common.hooks import Hook
 from firstshot.common.method import attribute_class
-from firstshot.common.nets.classifier import ClassifierSystem, NetworkT, SegmentNetwork
+from firstshot.common.nets.bands import band_features, encoder_state
+from firstshot.common.nets.classifier import ClassifierSystem, NetworkT
+from firstshot.common.nets.device import seeded
+from firstshot.common.nets.encoders.encoder import Encoder
+from firstshot.common.nets.network_system import NetworkSystem
 from firstshot.common.nets.objectives import Classes, Objective, angular_objective
-from firstshot.common.nets.own_parts import OwnEncoder
 from firstshot.common.nets.training import merge_adapters
 from firstshot.common.nets.weights import to_arrays, with_weights
 from firstshot.common.state import Arrays, State, grouped
-from firstshot.common.system import FeatureSystem
+from firstshot.common.storage.cache import digest
+from firstshot.common.storage.code_identity import code_digest
+from firstshot.common.system import Context, FeatureSystem, System, TrainingData
 from firstshot.systems.discriminative.multires import NORM_MOMENTUM, RATE, MultiResolutionNetwork
-from firstshot.systems.discriminative.pooled import PooledEncoder, for_training, new_encoder, saved_encoder
-from firstshot.systems.discriminative.settings import (
-    DENSITY,
-    BeatsLoraSettings,
-    EatLoraSettings,
-    MultiresSettings,
-    NearestSettings,
-)
-
-RecipeSettingsT = TypeVar("RecipeSettingsT", bound=NearestSettings)
+from firstshot.systems.discriminative.pooled import WHOLE_SECONDS, PooledEncoder, new_encoder, saved_encoder
+from firstshot.systems.discriminative.settings import DENSITY, BandsSettings, LoraSettings, MultiresSettings
 
 
 class ChordKnn(Knn):
@@ -50,7 +48,7 @@ class ChordKnn(Knn):
         return _half_chords(super().score(model, features, threads))
 
 
-class RecipeSystem(ClassifierSystem[RecipeSettingsT, NetworkT], FeatureSystem[RecipeSettingsT]):
+class RecipeSystem(ClassifierSystem[Any, NetworkT], FeatureSystem[Any]):
     def objective(self, clips: Sequence[Clip], size: int) -> Objective:
         return angular_objective(Classes(clips, class_with_domain), size, self.settings)
 
@@ -74,28 +72,21 @@ def _half_chords(cosine_distances: np.ndarray) -> np.ndarray:
     return np.sqrt(np.maximum(cosine_distances, 0) / 2)
 
 
-class MultiresSystem(RecipeSystem[MultiresSettings, SegmentNetwork]):
-    def new_network(self, clips: Sequence[Clip]) -> SegmentNetwork:
-        seconds = self.settings.segment_seconds(clips)
-        if isinstance(self.settings.encoder, Hook):
-            return for_training(OwnEncoder(self.settings.encoder, seconds), seconds)
-        network = MultiResolutionNetwork(round(RATE * seconds), self.settings)
+class MultiresSystem(RecipeSystem[MultiResolutionNetwork]):
+    def new_network(self, clips: Sequence[Clip]) -> MultiResolutionNetwork:
+        network = MultiResolutionNetwork(round(RATE * self.settings.segment_seconds(clips)), self.settings)
         # A running variance begins at 1, and would take a hundred steps to sink to that of a quiet bin.
         # So the running statistics begin at 0, and are made up to their full weight afterwards.
         for each in _running_statistics(network):
             each.zero_()
         return network
 
-    def to_state(self, network: SegmentNetwork, notes: dict[str, Any]) -> State:
-        if isinstance(network, PooledEncoder):
-            return _pooled_state(network, notes)
+    def to_state(self, network: MultiResolutionNetwork, notes: dict[str, Any]) -> State:
         for each in _running_statistics(network):
             each.div_(1 - (1 - NORM_MOMENTUM) ** notes["steps"])
         return super().to_state(network, notes | {"segment_length": network.length})
 
-    def rebuild(self, network: State) -> SegmentNetwork:
-        if isinstance(self.settings.encoder, Hook):
-            return _saved_pooled(self.settings.encoder, network).to(self.compute.device)
+    def rebuild(self, network: State) -> MultiResolutionNetwork:
         module = MultiResolutionNetwork(network.notes["segment_length"], self.settings)
         return with_weights(module, network.arrays).to(self.compute.device)
 
@@ -104,32 +95,56 @@ def _running_statistics(network: nn.Module) -> list[torch.Tensor]:
     return [buffer for name, buffer in network.named_buffers() if name.endswith(("running_mean", "running_var"))]
 
 
-class AdaptedSystem(RecipeSystem[BeatsLoraSettings | EatLoraSettings, PooledEncoder]):
+def multires_or_own(name: str, settings: MultiresSettings, context: Context) -> System:
+    return (PooledSystem if isinstance(settings.encoder, Hook) else MultiresSystem)(name, settings, context)
+
+
+class PooledSystem(RecipeSystem[PooledEncoder]):
     def new_network(self, clips: Sequence[Clip]) -> PooledEncoder:
         return self.with_adapters(self.settings.segment_seconds(clips))
 
     def with_adapters(self, seconds: float) -> PooledEncoder:
-        return for_training(new_encoder(self.settings, seconds), seconds, self.settings)
+        return PooledEncoder.for_training(self.settings, seconds)
 
     def to_state(self, network: PooledEncoder, notes: dict[str, Any]) -> State:
-        merge_adapters(network.encoder)
-        if isinstance(self.settings, BeatsLoraSettings) and self.settings.pooling_statistics == "reset":
+        if isinstance(self.settings, LoraSettings):
+            merge_adapters(network.encoder)
+        if getattr(self.settings, "pooling_statistics", "") == "reset":
             for module in network.head.modules():
                 if isinstance(module, nn.BatchNorm1d):
                     module.reset_running_stats()
-        return _pooled_state(network, notes)
+        arrays = grouped("encoder", network.encoder.weights()) | grouped("head", to_arrays(network.head.state_dict()))
+        return State(arrays, notes | {"segment_length": network.length, "_encoder": network.encoder.describe()})
 
     def rebuild(self, network: State) -> PooledEncoder:
-        return _saved_pooled(self.settings.encoder, network, self.settings.embedding_size).to(self.compute.device)
+        encoder = saved_encoder(self.settings.encoder, network.notes["_encoder"], network.group("encoder"))
+        module = PooledEncoder(encoder, network.notes["segment_length"], self.settings)
+        with_weights(module.head, network.group("head"))
+        return module.eval().to(self.compute.device)
 
 
-def _pooled_state(network: PooledEncoder, notes: dict[str, Any]) -> State:
-    arrays = grouped("encoder", network.encoder.weights()) | grouped("head", to_arrays(network.head.state_dict()))
-    return State(arrays, notes | {"segment_length": network.length, "_encoder": network.encoder.describe()})
+class BandsSystem(NetworkSystem[BandsSettings, Encoder], FeatureSystem[BandsSettings]):
+    def train(self, data: TrainingData) -> State:
+        """As `beats_lora`, whose pooling and projection are then dropped; or not at all."""
+        if isinstance(self.settings, LoraSettings):
+            tuned = PooledSystem(self.name, self.settings, self.context).train(data)
+            return State(tuned.group("encoder"), tuned.notes)
+        with seeded(0, self.context.threads):
+            return encoder_state(new_encoder(self.settings, WHOLE_SECONDS), self.compute.notes)
 
+    def rebuild(self, network: State) -> Encoder:
+        return saved_encoder(self.settings.encoder, network.notes["_encoder"], network.arrays).to(self.compute.device)
 
-def _saved_pooled(setting: str | Hook, network: State, size: int = 0) -> PooledEncoder:
-    encoder = saved_encoder(setting, network.notes["_encoder"], network.group("encoder"))
-    module = PooledEncoder(encoder, network.notes["segment_length"], size)
-    with_weights(module.head, network.group("head"))
-    return module.eval()
+    def fit_features(self, network: State, clips: Sequence[Clip], held_out: np.ndarray) -> tuple[State, np.ndarray]:
+        """All clips calibrate, unless the encoder has learnt from some."""
+        return State(), held_out | (not isinstance(self.settings, LoraSettings))
+
+    def backends(self) -> dict[str, Backend]:
+        return {"": VarminKnn(neighbours=self.settings.neighbours)}
+
+    def embed(self, network: State, detector: State, audio: Sequence[Audio]) -> Arrays:
+        # Every seed and data set shares a frozen encoder's embeddings. Only the training's key covers a user's code.
+        own_code = self.context.checkpoint_key if isinstance(self.settings.encoder, Hook) else ""
+        key = digest(code_digest(__name__), network.notes.get("_checksum") or network.checksum, own_code)
+        encoder = self.module_of(network)
+        return {self.name: band_features(encoder, audio, self.settings.gamma, self.compute, self.context, key)}

@@ -9,6 +9,7 @@ from small_recipes import SECONDS, small_case, trainable
 
 from firstshot.common.audio.clip import Clip
 from firstshot.common.audio.reading import audio_from
+from firstshot.common.errors import InputError
 from firstshot.common.nets.augmentation import Mixup
 from firstshot.common.nets.classifier import batch_loss
 from firstshot.common.nets.device import Compute
@@ -185,6 +186,8 @@ def test_paper_has_the_published_precision(name):
 def test_the_settings_choose_the_weights_and_describe_themselves():
     method = SYSTEMS["beats_lora_bands"]
     assert (method.settings().weights, method.settings(encoder="eat").weights) == ("BEATs_iter3.pt", EAT_BASE)
+    with pytest.raises(InputError, match=r"BEATs_iter3\.pt.*encoder=eat"):
+        method.settings().check([])
     assert method.settings().on_edition(far_microphone=True).front_end == "far_subtracted"
     assert method.settings(model=save_eat(), loss="arcface", augment="specaugment").description == {
         "embeddings": "EAT",

@@ -19,7 +19,7 @@ from firstshot.common.dcase.layout import GENERATED_MARKER
 from firstshot.common.errors import InputError
 from firstshot.common.hooks import ObjectHook
 from firstshot.common.nets.augmentation import spec_augment
-from firstshot.common.nets.labels import pseudo_labels
+from firstshot.common.nets.objectives import pseudo_labels
 from firstshot.common.state import State
 from firstshot.common.storage.cache import NoCache
 from firstshot.common.system import TrainingData

@@ -1,6 +1,5 @@
 """Which encoder a `model` setting names, found out without torch and without its weights."""
 
-import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -23,7 +22,6 @@ GET_BEATS = (
 _WEIGHTS = (("model.safetensors",), ("pytorch_model.bin",))
 _EAT_FILES = Layout(("config.json",), _WEIGHTS)
 _TRANSFORMERS_FILES = Layout(("config.json", "preprocessor_config.json"), _WEIGHTS)
-_ZIP_START = b"PK"
 
 
 class EncoderSource(NamedTuple):
@@ -49,7 +47,9 @@ def find_encoder(model: str, architectures: Sequence[str]) -> EncoderSource:
     path = Path(model).expanduser()
     names_a_file = path.is_file() or path.suffix == ".pt"
     if BEATS in architectures and (names_a_file or len(architectures) == 1):
-        return EncoderSource(BEATS, _beats_file(path))
+        if not path.is_file():
+            raise InputError(f"{path}: no such file. {GET_BEATS}")
+        return EncoderSource(BEATS, Pretrained(path.name, local_revision([path]), path))
     try:
         if names_a_file:
             raise InputError(f"{model} names a file. Give a model's name on the hub, or its folder.")
@@ -65,12 +65,3 @@ def _in_hub_layout(model: str, architectures: Sequence[str]) -> EncoderSource:
     if architecture not in architectures:
         raise InputError(f"{model} is a model of the kind '{architecture}'. Give one of: {', '.join(architectures)}.")
     return EncoderSource(architecture, locate(model, _EAT_FILES if architecture == EAT else _TRANSFORMERS_FILES))
-
-
-def _beats_file(path: Path) -> Pretrained:
-    if not path.is_file():
-        raise InputError(f"{path}: no such file. {GET_BEATS}")
-    with path.open("rb") as file:
-        if file.read(len(_ZIP_START)) == _ZIP_START and not zipfile.is_zipfile(file):
-            raise InputError(f"{path} is cut off. {GET_BEATS}")
-    return Pretrained(path.name, local_revision([path]), path)
