@@ -15,6 +15,7 @@ from firstshot.common.dcase.editions import Task
 from firstshot.common.storage.files import require_replaceable
 from firstshot.eval.intervals import Interval
 from firstshot.eval.ranking import Comparison, Standing
+from firstshot.eval.remarks import hints_of
 from firstshot.eval.scoring import RANKED, RATES, UnitResult
 from firstshot.eval.table_formats import csv_text
 from firstshot.eval.tables import YEAR_TITLE, result_tables
@@ -82,7 +83,7 @@ def as_json(row: Standing) -> dict[str, Any]:
         "leader": _comparison_json(row.to_leader),
         "swept": row.swept,
         "seeds": seeds | {"machines": machines},
-        "hints": {hint.name.lower(): places for hint, places in row.hints.items()},
+        "hints": {hint.name.lower(): places for hint, places in hints_of(result).items()},
         "caveats": result.folder.caveats,
         "generated": result.folder.generated,
         "partial": result.gap,

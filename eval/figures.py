@@ -10,6 +10,7 @@ from firstshot.eval.scoring import Result, UnitResult
 
 # Chosen by eye, for a report that stays short.
 BINS = 20
+OUTLIERS = 0.04  # of the scores at each end, which go into the outer bars so as not to squeeze all others
 WORST_CLIPS = 2  # of each kind, for each unit of a system
 HARDEST_CLIPS = 10  # over all systems and units
 
@@ -26,7 +27,6 @@ class Distribution(NamedTuple):
     high: float
     threshold: float | None
     threshold_x: float | None
-    is_clipped: bool  # the outer bars also hold scores beyond the axis
 
 
 class Mistake(NamedTuple):
@@ -57,12 +57,11 @@ def roc_curves(unit: UnitResult) -> dict[str, str]:
 
 
 def distribution(unit: UnitResult, threshold: float | None) -> Distribution:
-    """Without a recorded `threshold`, the decisions show where it lay, if they follow one."""
-    if threshold is None:
-        threshold = _implied_threshold(unit)
     # All is done on halves, so that the range of any finite scores is finite.
     scores = unit.scores / 2
-    low, high, is_clipped = _score_axis(scores, None if threshold is None else threshold / 2)
+    low, high = np.quantile(scores, [OUTLIERS, 1 - OUTLIERS], method="nearest").tolist()
+    if threshold is not None:
+        low, high = min(low, threshold / 2), max(high, threshold / 2)
 
     def across(values: np.ndarray | float) -> np.ndarray:
         return (np.clip(values, low, high) - low) / (high - low) if high > low else np.full(np.shape(values), 0.5)
@@ -72,7 +71,7 @@ def distribution(unit: UnitResult, threshold: float | None) -> Distribution:
         _histogram(domain, bins[members], unit.anomalous[members]) for domain, members in unit.domains.items()
     ]
     place = None if threshold is None else round(100 * float(across(threshold / 2)), 1)
-    return Distribution(histograms, 2 * low, 2 * high, threshold, place, is_clipped)
+    return Distribution(histograms, 2 * low, 2 * high, threshold, place)
 
 
 def outranked(unit: UnitResult) -> np.ndarray:
@@ -119,18 +118,6 @@ def _mistake(unit: UnitResult, index: int, shares: np.ndarray) -> Mistake:
     return Mistake(unit.names[index], unit.anomalous[index], shares[index], unit.domain_of(index), unit.scores[index])
 
 
-def _score_axis(scores: np.ndarray, threshold: float | None) -> tuple[float, float, bool]:
-    """Its ends, and whether scores lie beyond them: a few huge ones would squeeze all others into one bar."""
-    first, last = np.quantile(scores, [0.1, 0.9], method="nearest").tolist()
-    reach = (last - first) or float(np.ptp(scores))
-    low, high = max(float(scores.min()), first - reach), min(float(scores.max()), last + reach)
-    is_clipped = bool(low > scores.min() or high < scores.max())
-    if threshold is not None:
-        within_reach = min(max(threshold, low - reach), high + reach)
-        low, high = min(low, within_reach), max(high, within_reach)
-    return low, high, is_clipped
-
-
 def _histogram(domain: str, bins: np.ndarray, anomalous: np.ndarray) -> Histogram:
     shares = [np.bincount(own, minlength=BINS) / max(len(own), 1) for own in (bins[~anomalous], bins[anomalous])]
     tallest = np.max(shares)
@@ -141,14 +128,6 @@ def _histogram(domain: str, bins: np.ndarray, anomalous: np.ndarray) -> Histogra
         return _points(edges, 100 - 100 * heights)
 
     return Histogram(domain, outline(shares[0]), outline(shares[1]))
-
-
-def _implied_threshold(unit: UnitResult) -> float | None:
-    flagged = unit.flagged
-    if flagged is None or flagged.all() or not flagged.any():
-        return None
-    below, above = unit.scores[~flagged].max(), unit.scores[flagged].min()
-    return float(below / 2 + above / 2) if below < above else None
 
 
 def _points(x: np.ndarray, y: np.ndarray) -> str:

@@ -19,7 +19,7 @@ from firstshot.common.dcase.score_files import ScoreFolder, further_seeds, read_
 from firstshot.common.errors import InputError, UsageError, require_known
 from firstshot.eval.intervals import DEFAULT_RESAMPLES, Interval, Trials, estimate, interval_of, p_value
 from firstshot.eval.published import Published, published_for
-from firstshot.eval.remarks import Hint, caveats_of, hints_of, settings_of
+from firstshot.eval.remarks import caveats_of, hints_of, settings_of
 from firstshot.eval.scoring import SCORED, Result, evaluate
 
 # The kit's, and the official baseline's own folder names, each with a short heading.
@@ -101,10 +101,6 @@ class Standing:
         names = [area] if area else SCORED[self.result.edition.task]
         values = np.array([result.mean(names) for result in self.seeds])
         return Trials(values, np.array([result.resampled(names) for result in self.seeds]))
-
-    @cached_property
-    def hints(self) -> dict[Hint, list[str]]:
-        return hints_of(self.result)
 
 
 @dataclass(frozen=True)
@@ -193,18 +189,14 @@ class Ranking:
         return lines
 
     def hints(self) -> list[str]:
-        lines = []
-        for hint in Hint:
-            rows = [row for row in self.rows if hint in row.hints]
-            places = [
-                row.name if row.hints[hint] == row.result.machines else f"{row.name} on {', '.join(row.hints[hint])}"
-                for row in rows
-            ]
-            seen, advice = hint.value
-            has_own_code = any(row.result.record is None for row in rows)
-            if rows:
-                lines.append(f"{seen} ({'; '.join(places)})." + (f" {advice}" if has_own_code else ""))
-        return lines
+        places: dict[str, list[str]] = {}
+        for row in self.rows:
+            for hint, machines in hints_of(row.result).items():
+                seen, advice = hint.value
+                where = "" if machines == row.result.machines else f" on {', '.join(machines)}"
+                # The advice is for a user's own program, which leaves no record.
+                places.setdefault(f"{seen}." if row.result.record else f"{seen}. {advice}", []).append(row.name + where)
+        return [text.replace(".", f" ({'; '.join(own)}).", 1) for text, own in places.items()]
 
     @property
     def _first(self) -> Result:
@@ -288,12 +280,9 @@ def _truth_for(folder: ScoreFolder, sources: Sequence[Path]) -> Path | None:
 
 def _chosen(against: str, group: Sequence[Standing], groups: Sequence[Sequence[Standing]]) -> Standing:
     """By its name in the tables or by its folder; or by its folder's name, which may serve each of several years."""
-    for matches in (
-        [row for row in group if against == row.name or Path(against).resolve() == row.result.folder.path.resolve()],
-        [row for row in group if against == row.result.folder.name],
-    ):
-        if len(matches) == 1:
-            return matches[0]
+    exact = [row for row in group if against == row.name or Path(against).resolve() == row.result.folder.path.resolve()]
+    if len(matches := exact or [row for row in group if against == row.result.folder.name]) == 1:
+        return matches[0]
     others = [row.result.folder for each in groups for row in each if each is not group]
     if not any(Path(against).name == folder.name for folder in others):
         require_known("system", [against], [row.name for each in groups for row in each])

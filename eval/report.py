@@ -1,12 +1,11 @@
 """`report.html`, one file with no script and nothing to fetch, and the writing of all that `score --out` gives."""
 
-import json
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
 from statistics import fmean
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -36,21 +35,6 @@ ClipAudio = Callable[[tuple[str, str]], "Audio"]  # from a machine and a clip's 
 
 # A run rewrites the report after every system, and a system's plots are drawn only the first time.
 _plots: WeakKeyDictionary[Result, Markup] = WeakKeyDictionary()
-
-
-class Axis(NamedTuple):
-    """The ranking's scale, in percent."""
-
-    low: int
-    high: int
-    step: int
-
-    @property
-    def ticks(self) -> range:
-        return range(self.low, self.high + 1, self.step)
-
-    def place(self, fraction: float) -> str:
-        return f"{100 * (100 * fraction - self.low) / (self.high - self.low):.2f}%"
 
 
 def report_html(
@@ -137,16 +121,10 @@ def _environment() -> Environment:
         tables=tables,
         Task=Task,
         axis_of=_axis,
+        place=_place,
         plots_of=_plots_of,
     )
-    environment.filters.update(
-        percent=tables.percent,
-        span=tables.span,
-        spread=tables.spread,
-        shade=_shade,
-        duration=_duration,
-        setting=_setting,
-    )
+    environment.filters.update(percent=tables.percent, span=tables.span, spread=tables.spread, shade=_shade)
     return environment
 
 
@@ -181,13 +159,18 @@ def _has_own_names(ranked: Sequence[Ranking], ranking: Ranking) -> bool:
     return names.count(ranking.rows[0].result.clip_names) == 1
 
 
-def _axis(ranking: Ranking) -> Axis:
+def _axis(ranking: Ranking) -> range:
+    """Its ticks, in percent."""
     ends = [100 * end for row in ranking.rows for end in row.interval() or [row.score]]
     step = next(step for step in (2, 5, 10, 20) if max(ends) - min(ends) <= 5 * step)
     low, high = step * math.floor(min(ends) / step), step * math.ceil(max(ends) / step)
     if low == high:
         low, high = max(low - step, 0), max(high, step)
-    return Axis(low, high, step)
+    return range(low, high + 1, step)
+
+
+def _place(fraction: float, axis: range) -> str:
+    return f"{100 * (100 * fraction - axis[0]) / (axis[-1] - axis[0]):.2f}%"
 
 
 def _recipe(records: Mapping[str, RunRecord], rows: Sequence[Standing]) -> dict[str, dict[str, list[str]]]:
@@ -219,17 +202,3 @@ def _shade(scores: Sequence[float]) -> str:
     colour = "31 119 180" if excess > 0 else "230 120 20"
     opacity = min(abs(excess) * 1.3, 0.65)
     return f"rgb({colour} / {opacity:.2f})"
-
-
-def _duration(seconds: float | None) -> str:
-    if seconds is None:
-        return tables.NOTHING
-    if seconds < 100:
-        return f"{seconds:.1f} s"
-    if seconds < 6000:
-        return f"{seconds / 60:.1f} min"
-    return f"{seconds / 3600:.1f} h"
-
-
-def _setting(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean, stdev
 
+from firstshot.common.dcase.clip_names import DOMAINS
 from firstshot.common.dcase.editions import Task
 from firstshot.eval.intervals import CONFIDENCE, Interval
 from firstshot.eval.ranking import SWEEP_CAVEAT, Comparison, Ranking, Standing, distinct_names, rankings
@@ -23,13 +24,8 @@ AREA_NOTES = {
         f"A domain's AUC: its normal clips against the anomalies of both domains. pAUC: over all clips, {_PAUC}."
     ),
 }
-SCORE_NOTES = {
+SCORE_NOTES = {  # each fits one line of a terminal
     Task.IDS: "Mean AUC: over each machine's ids, and then over the machines.",
-    Task.KNOWN_DOMAIN: "Official score: the harmonic mean of every section's AUC and pAUC in each domain.",
-    Task.HIDDEN_DOMAIN: "Official score: the harmonic mean of every section's source AUC, target AUC and pAUC.",
-}
-_SHORT_SCORE_NOTES = {  # for one line of a terminal
-    Task.IDS: SCORE_NOTES[Task.IDS],
     Task.KNOWN_DOMAIN: "Score: the harmonic mean of AUC and pAUC within each domain.",
     Task.HIDDEN_DOMAIN: "Score: the harmonic mean of pAUC and each domain's AUC against all anomalies.",
 }
@@ -64,7 +60,7 @@ def leaders_table(rows: Sequence[Standing]) -> Table:
     shown = sorted([*leaders, *baselines], key=lambda row: -row.score)
     remarks = replace(ranking, rows=shown).caveats(with_settings=False)
     remarks += [f"The report has all {len(rows)}."] if len(rows) > len(shown) else []
-    notes = [score_note(ranking, is_short=True) if ranking.machines else FALSE_ALARM_NOTE]
+    notes = [score_note(ranking) if ranking.machines else FALSE_ALARM_NOTE]
     notes += [" ".join(remarks)] if remarks else []
     return short_table({row.label: row for row in shown}, ranking, notes)
 
@@ -75,7 +71,7 @@ def short_table(rows: Mapping[str, Standing], ranking: Ranking, notes: Sequence[
     for label, row in rows.items():
         cells = _score_cells(row, ranking)
         cells |= _pauc_cells(row) if ranking.edition.is_plain else {}
-        rates = [percent(fmean(each)) for each in _false_alarm_rates(row).values()]
+        rates = [cell.split()[0] for cell in false_alarms(row).values()]  # with no room for their deviations
         if rates[0] != NOTHING:
             cells["False alarms" if ranking.task is Task.IDS else "False alarms source/target"] = " / ".join(rates)
         lines.append({"System": label} | cells)
@@ -146,7 +142,7 @@ def sweep_table(ranking: Ranking) -> Table:
         {"Variant": row.label} | {key: row.swept.get(key, NOTHING) for key in settings} | _score_cells(row, ranking)
         for row in variants
     ]
-    return _table(ranking, "Sweep", lines, [f"{SWEEP_CAVEAT}.", score_note(ranking, is_short=True)])
+    return _table(ranking, "Sweep", lines, [f"{SWEEP_CAVEAT}.", score_note(ranking)])
 
 
 def comparison_tables(ranking: Ranking) -> list[Table]:
@@ -200,10 +196,8 @@ def rates_table(row: Standing, ranking: Ranking) -> Table:
     return _table(ranking, f"Decisions of {row.label}", lines, notes)
 
 
-def score_note(ranking: Ranking, is_short: bool = False) -> str:
-    if ranking.edition.is_plain:
-        return "Mean AUC: the mean over the machines."
-    return (_SHORT_SCORE_NOTES if is_short or not ranking.edition.official else SCORE_NOTES)[ranking.task]
+def score_note(ranking: Ranking) -> str:
+    return "Mean AUC: the mean over the machines." if ranking.edition.is_plain else SCORE_NOTES[ranking.task]
 
 
 def metric_notes(ranking: Ranking) -> list[str]:
@@ -230,7 +224,11 @@ def further_cells(row: Standing, ranking: Ranking) -> dict[str, str]:
 
 
 def false_alarms(row: Standing, machine: str | None = None) -> dict[str, str]:
-    return {heading: spread(rates) for heading, rates in _false_alarm_rates(row, machine).items()}
+    """The cells for each domain, by heading."""
+    source, target = (spread([each.false_alarms(domain, machine) for each in row.seeds]) for domain in DOMAINS)
+    if row.result.edition.task is Task.IDS:
+        return {"False alarms": source}
+    return {"False alarms source": source, "False alarms target": target}
 
 
 def mean(result: Result, name: str, machine: str | None = None) -> str:
@@ -262,14 +260,6 @@ def _unit_notes(row: Standing, figures: str) -> list[str]:
     kind, units = ("arithmetic", "ids") if row.result.edition.task is Task.IDS else ("harmonic", "sections")
     has_several = len(row.result.units) > len(row.result.machines)
     return [f"{figures} are {kind} means over a machine's {units}."] if has_several else []
-
-
-def _false_alarm_rates(row: Standing, machine: str | None = None) -> dict[str, list[float]]:
-    """Each seed's, under a heading for each domain."""
-    headings = {"source": "False alarms source", "target": "False alarms target"}
-    if row.result.edition.task is Task.IDS:
-        headings = {"source": "False alarms"}
-    return {heading: [each.false_alarms(domain, machine) for each in row.seeds] for domain, heading in headings.items()}
 
 
 def _pauc_cells(row: Standing) -> dict[str, str]:

@@ -28,10 +28,9 @@ def test_mistakes_are_wrong_decisions_or_else_clips_out_of_order():
     assert [[each.name for each in figures.mistakes(decided, label)] for label in (True, False)] == [["d"], ["b"]]
 
 
-def test_the_threshold_is_the_recorded_one_or_that_of_the_decisions():
-    assert figures.distribution(trials([0, 2, 4, 10], [0, 0, 1, 1]), None).threshold_x == 30
-    assert figures.distribution(trials([0, 2, 4, 10], [0, 0, 1, 1]), 2.5).threshold_x == 25
-    assert figures.distribution(trials([0, 2, 4, 10], [0, 1, 0, 1]), None).threshold is None
+def test_the_threshold_is_drawn_where_it_is_recorded():
+    assert figures.distribution(trials([0, 2, 4, 10]), 2.5).threshold_x == 25
+    assert figures.distribution(trials([0, 2, 4, 10]), None).threshold_x is None
 
 
 @pytest.mark.parametrize("scores", [[7] * 4, [-1.7e308, 0, 1, 1.7e308], [0] * 39 + [1e30]])

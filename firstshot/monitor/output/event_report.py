@@ -6,9 +6,8 @@ from base64 import b64encode
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime
-from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from firstshot import __version__
 from firstshot.common.audio.audio_files import STREAM, name_of, printable
@@ -21,9 +20,6 @@ from firstshot.monitor.output.pictures import MAKER, SideBySide, in_plain_words
 from firstshot.monitor.output.trend_chart import Chart, Clock, dated, length
 from firstshot.monitor.scan import RecordingScan
 from firstshot.monitor.summary import Summary
-
-if TYPE_CHECKING:
-    from jinja2 import Template
 
 logger = logging.getLogger(__name__)
 
@@ -46,7 +42,13 @@ class EventReport:
     """A live run writes it again and again, and each window is drawn only once."""
 
     def __init__(self, path: Path, summary: Summary) -> None:
-        self._path, self._summary = path, summary
+        from jinja2 import Environment, PackageLoader, StrictUndefined  # slow to import
+
+        loader = PackageLoader("firstshot.monitor.output")
+        templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+        templates.globals.update(maker=f"{MAKER} {__version__}", words=text_lines, played_seconds=MAX_SECONDS)
+        templates.filters.update(dated=dated, lasting=length, place=_place, plain=in_plain_words, printable=printable)
+        self._path, self._summary, self._template = path, summary, templates.get_template("events.html")
         folders = {file.parent for file in summary.scan.files}
         self._folder = folders.pop() if len(folders) == 1 else None  # which the page then names only once
         self._gravest: list[Event] = []  # of those that have ended, with their audio
@@ -75,7 +77,7 @@ class EventReport:
             windows[0] = self._worst
         clock = Clock(summary, events)
         notices = [*summary.scan.unreadable, *summary.scan.notices]
-        page = _template().render(
+        page = self._template.render(
             summary=summary,
             subject=_subject(summary.scan, self._folder),
             folder=self._folder,
@@ -124,17 +126,6 @@ class EventReport:
 
 def require_report_place(path: Path) -> None:
     require_replaceable(path, SIGNATURE, "--report")
-
-
-@cache
-def _template() -> "Template":
-    from jinja2 import Environment, PackageLoader, StrictUndefined
-
-    loader = PackageLoader("firstshot.monitor.output")
-    environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
-    environment.globals.update(maker=f"{MAKER} {__version__}", words=text_lines, played_seconds=MAX_SECONDS)
-    environment.filters.update(dated=dated, lasting=length, place=_place, plain=in_plain_words, printable=printable)
-    return environment.get_template("events.html")
 
 
 def _gravity(event: Event) -> tuple[bool, bool, bool, int, int]:

@@ -98,10 +98,12 @@ class Chart:
 
     def score_ticks(self) -> list[Tick]:
         """A round score from the middle of each of several equal stretches of the axis."""
+        from matplotlib.ticker import MaxNLocator  # slow to import
+
         shares = (np.arange(SCORE_TICKS)[:, None] + [0.15, 0.85]) / SCORE_TICKS
         edges = self._threshold + self._unit * np.sinh(self._bottom + shares * (self._top - self._bottom))
-        scores = [_roundest(low, high) for low, high in edges.tolist()]
-        return [(self.height(each), f"{each:g}") for each in scores]
+        locator = MaxNLocator(1, steps=[1, 2, 5], min_n_ticks=1, prune="lower")
+        return [(self.height(score), f"{score:g}") for score in (locator.tick_values(*each)[0] for each in edges)]
 
     def time_ticks(self) -> list[Tick]:
         least = self._span / MOST_TIME_TICKS
@@ -130,13 +132,3 @@ def length(seconds: float) -> str:
     parts = {"d": whole.days, "h": whole.seconds // 3600, "min": whole.seconds // 60 % 60, "s": whole.seconds % 60}
     from_largest = list(dropwhile(lambda part: not part[1], parts.items()))
     return " ".join(f"{count} {unit}" for unit, count in from_largest[:2] if count) or "0 s"
-
-
-def _roundest(low: float, high: float) -> float:
-    """
-    >>> _roundest(-0.3, 0.4), _roundest(13, 27), _roundest(10.21, 10.28)
-    (0.0, 20.0, 10.25)
-    """
-    power = 10.0 ** math.floor(math.log10(high - low))
-    step = next(step for step in (10 * power, 5 * power, 2 * power, power) if math.ceil(low / step) * step <= high)
-    return math.ceil(low / step) * step
