@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 import scipy.signal
-import torch
 
 from firstshot.common.audio.clip import Clip
 from firstshot.common.audio.reading import Audio
 from firstshot.common.backends.backend import Backend
+from firstshot.common.nets.bands import band_features, encoder_state
 from firstshot.common.nets.device import seeded
 from firstshot.common.nets.encoders.encoder import Encoder
 from firstshot.common.nets.encoders.loading import load_encoder, rebuild_encoder
-from firstshot.common.nets.network_system import NetworkSystem, embed_clips
+from firstshot.common.nets.network_system import NetworkSystem
 from firstshot.common.state import Arrays, State
 from firstshot.common.storage.cache import digest
 from firstshot.common.storage.code_identity import code_digest
@@ -20,14 +20,6 @@ from firstshot.common.system import FeatureSystem, TrainingData
 from firstshot.systems.multiview.settings import EncoderKnnSettings
 
 LOWEST_HZ = 20  # the lower limit of audible sound
-
-
-def deviation_pooling(frames: torch.Tensor, gamma: float) -> torch.Tensor:
-    """(bands, frames, width) to (bands, width). A frame at distance d from the mean weighs (1 + d / max d)^gamma."""
-    deviations = (frames - frames.mean(dim=1, keepdim=True)).norm(dim=2, keepdim=True)
-    largest = deviations.amax(dim=1, keepdim=True).clamp_min(1e-12)
-    weights = torch.softmax(gamma * torch.log1p(deviations / largest), dim=1)
-    return (weights * frames).sum(dim=1)
 
 
 def high_passed(samples: np.ndarray, rate: int, lowest_hz: float) -> np.ndarray:
@@ -42,10 +34,7 @@ class EncoderKnnSystem(NetworkSystem[EncoderKnnSettings, Encoder], FeatureSystem
         """Nothing is learnt. Keeping the weights lets a fitted model do without the hub."""
         with seeded(0, self.context.threads):
             encoder = load_encoder(self.settings.model, layers=self.settings.layers)
-        notes = {"_encoder": encoder.describe(), "sample_rate": encoder.rate, "lowest_hz": LOWEST_HZ}
-        # Every seed and data set shares its embeddings, so their key holds nothing of this training.
-        weights = encoder.weights()
-        return State(weights, notes | self.compute.notes | {"_checksum": State(weights, notes).checksum})
+        return encoder_state(encoder, {"lowest_hz": LOWEST_HZ} | self.compute.notes)
 
     def rebuild(self, network: State) -> Encoder:
         return rebuild_encoder(network.notes["_encoder"], network.arrays).to(self.compute.device)
@@ -59,14 +48,12 @@ class EncoderKnnSystem(NetworkSystem[EncoderKnnSettings, Encoder], FeatureSystem
 
     def embed(self, network: State, detector: State, audio: Sequence[Audio]) -> Arrays:
         """(clips, bands, width), each band of unit length."""
-        encoder = self.module_of(network)
+        encoder, lowest_hz = self.module_of(network), network.notes.get("lowest_hz")
 
-        def embed(clip: Audio) -> torch.Tensor:
-            samples = clip.read(encoder.rate)
-            if lowest_hz := network.notes.get("lowest_hz"):
-                samples = high_passed(samples, encoder.rate, lowest_hz)
-            frames = encoder.frames(torch.tensor(samples), self.compute)
-            return torch.nn.functional.normalize(deviation_pooling(frames, self.settings.gamma), dim=1)
+        def prepared(samples: np.ndarray) -> np.ndarray:
+            return high_passed(samples, encoder.rate, lowest_hz) if lowest_hz else samples
 
-        key = digest(code_digest(__name__), network.notes.get("_checksum") or network.checksum, self.settings.gamma)
-        return {self.name: np.stack(embed_clips(embed, audio, self.compute, self.context, key))}
+        # Every seed and data set shares its embeddings, so their key holds nothing of this training.
+        key = digest(code_digest(__name__), network.notes.get("_checksum") or network.checksum, lowest_hz)
+        bands = band_features(encoder, audio, self.settings.gamma, self.compute, self.context, key, prepared)
+        return {self.name: bands / np.maximum(np.linalg.norm(bands, axis=2, keepdims=True), 1e-12)}

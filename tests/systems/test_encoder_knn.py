@@ -7,10 +7,10 @@ from saved_encoders import save_encoder
 
 from firstshot.common.audio.reading import audio_from
 from firstshot.common.dcase.run_record import read_record
+from firstshot.common.nets.bands import deviation_pooling
 from firstshot.common.nets.encoders.sources import AST
 from firstshot.common.state import State
 from firstshot.common.system import TrainingData
-from firstshot.systems.multiview.encoder_knn import deviation_pooling
 from firstshot.systems.multiview.settings import ENCODER_KNN
 
 KINDS = (AST, "whisper", "wav2vec2")
