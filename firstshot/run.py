@@ -4,9 +4,8 @@ import logging
 import time
 import traceback
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from firstshot.common.dcase.editions import SPLITS
 from firstshot.common.dcase.ground_truth import is_labelled
@@ -24,24 +23,12 @@ from firstshot.runner.results import (
     system_outcome,
     write_system,
 )
-from firstshot.runner.summary import Summary
+from firstshot.runner.summary import Run
 from firstshot.runner.workers import Workers, run_bar
-
-if TYPE_CHECKING:
-    from firstshot.submission.package import Package
 
 logger = logging.getLogger(__name__)
 
 LONG_STEP_SECONDS = 30  # the end of a longer one is told, also where there is no progress bar
-
-
-@dataclass
-class Run(Summary):
-    out: Path
-    packages: list["Package"] = field(default_factory=list)
-    failures: dict[str, str] = field(default_factory=dict)  # the reason, by system
-    left_out: dict[str, str] = field(default_factory=dict)  # likewise, for systems that cannot run here
-    notices: list[str] = field(default_factory=list)  # about the data and the thresholds
 
 
 def run(options: Options) -> Run:
@@ -93,7 +80,7 @@ def _run_steps(plan: Plan, state: Run) -> None:
             fresh = [name for name in outcomes if name not in earlier]
             for name in fresh:
                 write_system(plan, outcomes[name])
-            state.refresh(plan, step.seed, fresh, absent=state.left_out | state.failures)
+            state.refresh(plan, step.seed, fresh)
 
 
 def _run_step(plan: Plan, step: Step, workers: Workers, expected_seconds: float, state: Run) -> dict[str, Outcome]:

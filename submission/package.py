@@ -1,6 +1,5 @@
 """One to four score folders, a team and a report, as a validated submission zip."""
 
-import logging
 import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -17,12 +16,10 @@ from firstshot.common.storage.zips import open_zip
 from firstshot.submission import rules
 from firstshot.submission.check_files import inspect_pdf, read_pdf
 from firstshot.submission.meta import EnteredSystem, development_notes, meta_yaml
-from firstshot.submission.review import Review, some
+from firstshot.submission.review import Review
 from firstshot.submission.team import EXAMPLE_IDENTITY, PLACEHOLDER, Team, examples_among
 from firstshot.submission.technical_report import report_source, typeset
 from firstshot.submission.validate import check_entry
-
-logger = logging.getLogger(__name__)
 
 # Every member has these, so that a zip's bytes depend on its content alone.
 _DATE, _UNIX, _PLAIN_FILE = (1980, 1, 1, 0, 0, 0), 3, 0o100644 << 16
@@ -60,7 +57,6 @@ def package(
     _check(folders)
     reasons = _draft_reasons(folders, team)
     team = team or PLACEHOLDER
-    _warn_of_unused_notes(folders, team)
     systems = [EnteredSystem.of(folder, team, number) for number, folder in enumerate(folders, start=1)]
 
     source = None
@@ -108,12 +104,6 @@ def _check(folders: Sequence[ScoreFolder]) -> None:
             raise InputError(f"{other.path} and {one.path} are for different years. Run both on the same data.")
         if one.clips != other.clips or one.has_other_data(other):
             raise InputError(f"{other.path} and {one.path} are for different clips. Run both on the same data.")
-
-
-def _warn_of_unused_notes(folders: Sequence[ScoreFolder], team: Team) -> None:
-    unused = team.systems.keys() - {folder.name for folder in folders}
-    if unused and any(folder.record is None and folder.name not in team.systems for folder in folders):
-        logger.warning("The team file describes %s, and no folder of this entry is so named.", some(sorted(unused)))
 
 
 def _draft_reasons(folders: Sequence[ScoreFolder], team: Team | None) -> list[str]:

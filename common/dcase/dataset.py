@@ -30,7 +30,7 @@ from firstshot.common.errors import InputError, listed, printable
 from firstshot.common.storage.cache import digest
 
 FeaturesOn = Callable[[Edition, Path, Audio], Sequence[Feature]]  # that the first read of a clip computes
-_OWN_DATA = "clips of your own go into test/normal/ and test/anomaly/, and need no --year"
+_OTHER_NAMES = "For other names, use test/normal/ and test/anomaly/ without --year, or give --edition their pattern."
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,7 @@ def load_dataset(
     reading = edition_of(wanted or hint or DEFAULT_YEAR)  # the years that are found unasked share their clips' names
     units = _units(machines, (layout.train_files, layout.test_files), reading, channel, cores, features_for)
     faults = [
-        f"{folder} has no WAV files in test/. An evaluation machine needs its train and its test zip; {_OWN_DATA}"
+        f"{folder} has no WAV files in test/ (an evaluation machine needs its train and its test zip)"
         for machine, folder in machines
         if not any(unit.test for unit in units if unit.machine == machine)
     ]
@@ -188,13 +188,11 @@ def _units(
             if name.anomalous and part == 0:
                 faults.append(f"{path} is labelled anomalous, and training takes normal clips only")
             sections.setdefault((number, name.section, part), {})[path] = name
-    if any("is not named" in fault for fault in faults) and not edition.is_plain:
-        faults.insert(0, f"(A new edition's names go into `names` of an --edition file; {_OWN_DATA}.)")
 
     extra = [layout.wav_files([folder / "supplemental"]) for _, folder in folders]
     features = partial(features_for, edition) if features_for else None
     audio = open_clips([list(each) for each in sections.values()], channel, cores, features)
-    audio |= open_clips([paths for paths in extra if paths], channel, cores) if any(extra) else {}
+    audio |= open_clips([paths for paths in extra if paths], channel, cores)
     _refuse(faults + [each for each in audio.values() if isinstance(each, str)])
     opened = cast(dict[Path, Audio], audio)
     tables = [read_attribute_tables(folder, edition.names) for _, folder in folders]
@@ -219,4 +217,7 @@ def _units(
 
 def _refuse(faults: Sequence[str]) -> None:
     if faults:
-        raise InputError(f"The data cannot be used as it is. Repair, replace or remove these:{listed(faults)}")
+        advice = (
+            f"\n{_OTHER_NAMES}" if any(" named like section" in each or " no WAV " in each for each in faults) else ""
+        )
+        raise InputError(f"The data cannot be used as it is. Repair, replace or remove these:{listed(faults)}{advice}")

@@ -1,5 +1,6 @@
 """A run's clips: checked, screened, and with whatever else the networks learn from."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -34,7 +35,7 @@ class RunData:
     cores: int
     settings: Sequence[Settings] = ()  # of the kit's systems that will run, whose features the first read computes
     _sets: dict[str, TrainingSet] = field(default_factory=dict)
-    _shared: dict[str, tuple[Unit, ...] | InputError] = field(default_factory=dict)
+    _shared: dict[str, tuple[Unit, ...]] = field(default_factory=dict)
 
     @cached_property
     def dataset(self) -> Dataset:
@@ -54,19 +55,11 @@ class RunData:
         return Group(self._screened(training), scored, self._screened(labelled))
 
     def _shared_units(self, sets: str) -> tuple[Unit, ...]:
-        """A fault in a shared set concerns its users alone, and is looked for once."""
         if sets not in self._shared:
-            try:
-                folders, features_for = self._folders_of(sets), partial(_features_for, ())
-                units = load_training_units(
-                    folders, self.options.channel, self.cores, features_for, self.dataset.edition
-                )
-                self._shared[sets] = tuple(units)
-            except InputError as error:
-                self._shared[sets] = error
-        if isinstance(found := self._shared[sets], InputError):
-            raise found
-        return found
+            folders, features_for, edition = self._folders_of(sets), partial(_features_for, ()), self.dataset.edition
+            units = load_training_units(folders, self.options.channel, self.cores, features_for, edition)
+            self._shared[sets] = tuple(units)
+        return self._shared[sets]
 
     def lacks_other_set(self, settings: Settings) -> bool:
         """Whether a network should learn from the development and the additional set, and only one is there."""
@@ -192,19 +185,11 @@ def _other_rates(unit: Unit) -> Iterator[str]:
 
 def classifier_notices(systems: Sequence[str], training: Sequence[Unit]) -> list[str]:
     """For systems that learn by telling machines and working conditions apart."""
-    machines = sorted({unit.machine for unit in training})
-    classes: dict[str, set[tuple[str, str]]] = {machine: set() for machine in machines}
-    for unit in training:
-        classes[unit.machine] |= {(each.section, each.attributes) for each in unit.train}
-    names, notices = ", ".join(systems), []
-    if len(machines) == 1:
-        notices.append(
-            f"{names}: the network hears only {machines[0]}. It learns by telling sounds apart, so expect less than "
-            "with several machines in --data."
-        )
-    if plain := [machine for machine in machines if len(classes[machine]) == 1]:
-        notices.append(
-            f"{names}: the clips of {', '.join(plain)} have no differing attributes, so the network need only "
-            "recognise the machine, and may overlook its faults."
-        )
-    return notices
+    classes = Counter(key[0] for key in {(*unit.key, each.attributes) for unit in training for each in unit.train})
+    if not (few := [machine for machine, count in sorted(classes.items()) if 1 in (count, len(classes))]):
+        return []
+    cause = f"the clips of {', '.join(few)} have no differing attributes"
+    return [
+        f"{', '.join(systems)}: {f'the network hears only {few[0]}' if len(classes) == 1 else cause}. It learns by "
+        "telling machines and attributes apart, so it may overlook faults."
+    ]

@@ -1,8 +1,10 @@
-"""A run's tables and report, which are rewritten as each system finishes."""
+"""What a run has come to, with its tables and report, which are rewritten as each system finishes."""
 
 import logging
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from firstshot.common.dcase.ground_truth import where_published
 from firstshot.common.dcase.run_record import read_record
@@ -18,18 +20,27 @@ from firstshot.eval.tables import result_tables
 from firstshot.runner.plan import Plan, by_reason
 from firstshot.runner.results import current_folders
 
+if TYPE_CHECKING:
+    from firstshot.submission.package import Package
+
 logger = logging.getLogger(__name__)
 
 
-@dataclass(kw_only=True)
-class Summary:
+@dataclass
+class Run:
+    out: Path
+    packages: list["Package"] = field(default_factory=list)
+    failures: dict[str, str] = field(default_factory=dict)  # the reason, by system
+    left_out: dict[str, str] = field(default_factory=dict)  # likewise, for systems that cannot run here
+    notices: list[str] = field(default_factory=list)  # about the data and the thresholds
     results: dict[int, list[Result]] = field(default_factory=dict)  # by seed; empty without ground truth
     standings: list[Standing] = field(default_factory=list)  # of the first seed
     tables: list[Table] = field(default_factory=list)
     no_table: str = ""  # why there are no tables, if so
 
-    def refresh(self, plan: Plan, seed: int, fresh: Collection[str], absent: Mapping[str, str]) -> None:
-        """Only the `fresh` systems are read and resampled. `absent` has the reason for each that has no result."""
+    def refresh(self, plan: Plan, seed: int, fresh: Collection[str]) -> None:
+        """Only the `fresh` systems are read and resampled."""
+        absent = self.left_out | self.failures
         folders = [folder for folder in current_folders(plan, seed) if folder.name not in absent]
         notices = [*plan.notices, *(f"No result for {line}" for line in by_reason(absent))]
         known = {each.folder.path: each for each in self.results.get(seed, []) if each.folder.name not in fresh}

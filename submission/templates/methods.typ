@@ -67,6 +67,14 @@ eat_lora adapts EAT @eat with LoRA @lora.
 The variants whose names end in "density" normalise that distance by local density @density.
 {% endif %}
 {% endif %}
+{% if uses("beats(_lora)?_bands") %}
+
+*The band-wise systems* follow a public recipe for 2026 @bandsrecipe. An encoder's outputs are pooled over time in each frequency band
+@pooling and matched band by band @subbands, less a fitted multiple of the neighbour's local density.
+{% if uses("beats_lora_bands") %}
+beats_lora_bands first adapts the encoder as a classifier, with LoRA @lora.
+{% endif %}
+{% endif %}
 {% if systems|map(attribute="folder.record")|select|selectattr("members")|list %}
 
 *An ensemble* is a weighted mean of its members' scores. Each is first standardised by the location and spread of its scores on normal
