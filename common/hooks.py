@@ -2,6 +2,7 @@
 
 import uuid
 from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import Any
 
 from pydantic import BaseModel
@@ -17,27 +18,23 @@ class Hook(ABC):
     def load(self) -> Any:
         """The user's object. While a system is being called, this is quick and safe on any thread."""
 
-    @property
-    @abstractmethod
+    @cached_property
     def key(self) -> str:
-        """It changes with the code."""
+        """For the cache. Where nothing shows what the code depends on, no earlier result is taken for its."""
+        return uuid.uuid4().hex
 
 
 class ObjectHook(Hook):
-    """One that was handed in from Python. Nothing shows what it depends on, so no earlier result is taken for its."""
+    """One that was handed in from Python."""
 
     def __init__(self, target: object) -> None:
-        self._target, self._key = target, uuid.uuid4().hex
+        self._target = target
 
     def __str__(self) -> str:
         return getattr(self._target, "__name__", type(self._target).__name__)
 
     def load(self) -> Any:
         return self._target
-
-    @property
-    def key(self) -> str:
-        return self._key
 
 
 class AbsentHook(ObjectHook):
@@ -53,11 +50,12 @@ class AbsentHook(ObjectHook):
 class OwnOr:
     """Marks a setting that takes a `Hook`, or one of the kit's `names`. Without names, it takes any text.
 
-    >>> from typing import Annotated
-    >>> class Training(BaseModel):
-    ...     loss: Annotated[str | Hook, OwnOr("arcface", "adacos")] = "adacos"
-    >>> Training(loss=ObjectHook(abs)).model_dump(), Training(loss=ObjectHook(abs)).loss.load()(-1)
-    ({'loss': 'abs'}, 1)
+        >>> from functools import cached_property
+    from typing import Annotated
+        >>> class Training(BaseModel):
+        ...     loss: Annotated[str | Hook, OwnOr("arcface", "adacos")] = "adacos"
+        >>> Training(loss=ObjectHook(abs)).model_dump(), Training(loss=ObjectHook(abs)).loss.load()(-1)
+        ({'loss': 'abs'}, 1)
     """
 
     def __init__(self, *names: str) -> None:

@@ -86,9 +86,6 @@ class Context:
 
     def prefetch(self, features: Sequence[Feature], audio: Sequence[Audio]) -> None:
         """Make `features` quick for these clips or any part of them, reading each clip at most once."""
-        if made := unprocessed(audio):
-            self.prefetch([Through(made[0], each) for each in features], made[1])
-            return
         new = [each for each in audio if any((feature, each) not in self.memo for feature in features)]
         if not new:
             return
@@ -261,25 +258,24 @@ def as_features(given: Any, origin: str) -> np.ndarray:
     return array.astype(np.result_type(array.dtype, np.float32), copy=False)
 
 
-def require_usable(features: np.ndarray, origin: str, clip: object) -> None:
-    """For the features of one clip."""
-    if features.ndim not in (1, 2) or not 0 < features.size <= MAX_VALUES:
-        raise InputError(
-            f"{origin} the shape {features.shape} for {clip}. Give each clip {SHAPES}, pooled over time, "
-            f"with up to {MAX_VALUES:,} values."
-        )
-    if not np.isfinite(features).all():
-        raise InputError(f"{origin} NaN or infinity for {clip}. Give finite numbers.")
-
-
 def embedded(given: Any, output: str, audio: Sequence[Audio]) -> np.ndarray:
     """The features of one output, from what a system's `embed` has returned."""
     if not (isinstance(given, Mapping) and output in given):
         raise InputError(f"It has no features. Give its System an `embed` method that returns {{'{output}': array}}.")
-    origin = f"`embed` of {output} gave"
-    features = as_features(given[output], origin)
+    return checked_rows(given[output], f"`embed` of {output} gave", audio)
+
+
+def checked_rows(given: Any, origin: str, audio: Sequence[object]) -> np.ndarray:
+    """Features with a usable row for each clip."""
+    features = as_features(given, origin)
     if features.shape[:1] != (len(audio),):
         raise InputError(f"{origin} the shape {features.shape} for {len(audio)} clips. Give each one row.")
     for clip, row in zip(audio, features, strict=True):
-        require_usable(row, origin, clip)
+        if row.ndim not in (1, 2) or not 0 < row.size <= MAX_VALUES:
+            raise InputError(
+                f"{origin} the shape {row.shape} for {clip}. Give each clip {SHAPES}, pooled over time, "
+                f"with up to {MAX_VALUES:,} values."
+            )
+        if not np.isfinite(row).all():
+            raise InputError(f"{origin} NaN or infinity for {clip}. Give finite numbers.")
     return features

@@ -15,7 +15,7 @@ from firstshot.common.state import Arrays, State
 FOLDS = 10  # each lacks a tenth of the clips, and so scores a little high
 PROBES = 8  # made-up clips whose scores show how the estimator behaves
 FAR_DEVIATIONS = 10  # where clips lie that any detector should take for anomalies
-BATCH_TOLERANCE, REFIT_TOLERANCE = 1e-6, 0.01  # of the scores' spread: what rounding gives here, and elsewhere
+TOLERANCE = 0.01  # of the scores' spread: another processor rounds differently
 # With the sign that makes higher more anomalous. The first found is used: scikit-learn's, PyOD's, or a plain one.
 SCORING_METHODS = {"score_samples": -1, "decision_function": 1, "score": 1}
 
@@ -28,38 +28,36 @@ class OwnBackend(Backend):
     model_config = ConfigDict(extra="allow")
 
     backend: Annotated[str | Hook, OwnOr()]
-    _fitted: dict[str, Scorer] = PrivateAttr(default_factory=dict)  # the latest, by its model's checksum
+    _fitted: dict[str, Scorer] = PrivateAttr(default_factory=dict)  # by its model's checksum
 
     def fit(self, normal: NormalFeatures, threads: int = 1, seed: int = 0) -> BackendFit:
         features = joined_bands(normal.values)
         calibration = np.full(len(features), np.nan)
         for left_out in folds(normal.groups, FOLDS):
-            scorer = self._scorer(features[~left_out], seed)
-            calibration[left_out] = _as_if_alone(scorer, features[left_out], _depends_on_batch(scorer, features))
+            calibration[left_out] = self._scorer(features[~left_out], seed)(features[left_out])
         scorer, probes = self._scorer(features, seed), _probes(features)
-        alone = _depends_on_batch(scorer, features)
         far = probes + FAR_DEVIATIONS * features.std(axis=0) * np.random.default_rng(0).choice([-1, 1], probes.shape)
-        if _as_if_alone(scorer, far.astype(features.dtype), alone).max() < np.nanquantile(calibration, 0.1):
+        if scorer(far.astype(probes.dtype)).max() < np.nanquantile(calibration, 0.1):
             raise InputError(
                 f"{self.backend} scores clips that are far from all training clips as the most normal. `score` and "
                 "`decision_function` must be higher for anomalies, and `score_samples` lower. Turn the sign."
             )
-        model = {"features": features, "seed": np.array(seed), "alone": np.array(alone)}
-        model |= {"probes": _as_if_alone(scorer, probes, alone), "spread": np.array(np.nanstd(calibration))}
+        spread = np.array(np.nanstd(calibration))
+        model = {"features": features, "seed": np.array(seed), "probes": scorer(probes), "spread": spread}
         return BackendFit(model, calibration)
 
     def score(self, model: Arrays, features: np.ndarray, threads: int = 1) -> np.ndarray:
-        key, alone = State(model).checksum, bool(model["alone"])
+        """Clip by clip, since some estimators, such as PyOD's ECOD, rank a clip among all that are scored with it."""
+        key = State(model).checksum
         if key not in self._fitted:
             scorer = self._scorer(model["features"], int(model["seed"]))
-            change = _as_if_alone(scorer, _probes(model["features"]), alone) - model["probes"]
-            if not abs(change).max() <= REFIT_TOLERANCE * model["spread"]:
+            if not abs(scorer(_probes(model["features"])) - model["probes"]).max() <= TOLERANCE * model["spread"]:
                 raise InputError(
                     f"{self.backend} gives other scores when it is fitted again on the same features, which is how a "
                     "model is kept. Seed anything random. For a saved model, use the back end that it was fitted with."
                 )
             self._fitted[key] = scorer
-        return _as_if_alone(self._fitted[key], joined_bands(features), alone)
+        return np.concatenate([self._fitted[key](row[None]) for row in joined_bands(features)])
 
     def _scorer(self, features: np.ndarray, seed: int) -> Scorer:
         estimator = self._new_estimator(seed)
@@ -98,13 +96,3 @@ class OwnBackend(Backend):
 def _probes(features: np.ndarray) -> np.ndarray:
     """Between training clips, since a nearest neighbour gives each of those the same score."""
     return (2 * features[:PROBES] + features[::-1][:PROBES]) / 3
-
-
-def _depends_on_batch(scorer: Scorer, features: np.ndarray) -> bool:
-    """As the scores of PyOD's ECOD and COPOD do, which rank a clip among all that are scored with it."""
-    together, alone = scorer(_probes(features)), _as_if_alone(scorer, _probes(features)[:3], True)
-    return not abs(together[:3] - alone).max() <= BATCH_TOLERANCE * together.std()
-
-
-def _as_if_alone(scorer: Scorer, features: np.ndarray, one_by_one: bool) -> np.ndarray:
-    return np.concatenate([scorer(row[None]) for row in features]) if one_by_one else scorer(features)

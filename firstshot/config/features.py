@@ -15,11 +15,12 @@ from firstshot.common.backends.backend import Backend
 from firstshot.common.dcase.dataset import Unit
 from firstshot.common.dcase.editions import Edition
 from firstshot.common.errors import InputError
+from firstshot.common.hooks import Hook, ObjectHook
 from firstshot.common.method import Cost, Method, Settings, audio_seconds
 from firstshot.common.progress_bars import progress
 from firstshot.common.state import Arrays, State
 from firstshot.common.storage.cache import Cache, digest
-from firstshot.common.system import Context, FeatureSystem, System, as_features, require_usable
+from firstshot.common.system import Context, FeatureSystem, System, as_features, checked_rows
 from firstshot.config.own_code import OwnCode
 from firstshot.config.own_settings import keywords_of, require_call
 from firstshot.config.recipe import Recipe, backend_name, recipes_of
@@ -49,10 +50,7 @@ class FunctionFeature:
     batch_size: int = 0
 
     def __call__(self, audio: Audio) -> np.ndarray:
-        if self.batch_size:
-            return self._batch([audio])[0]
-        rate = self.rate or audio.native_rate
-        return self._checked(self.function(audio.read(rate), rate), audio)
+        return self._rows([audio])[0]
 
     def in_batches(self, audio: Sequence[Audio]) -> np.ndarray:
         """Only clips of one length share a batch, since padding would make one clip's features depend on the others."""
@@ -61,26 +59,20 @@ class FunctionFeature:
         batches = [rows[start : start + size] for rows in alike for start in range(0, len(rows), size)]
         features: dict[int, np.ndarray] = {}
         for rows in progress("Reading clips", batches, len(batches)):
-            features |= zip(rows, self._batch([audio[row] for row in rows]), strict=True)
+            features |= zip(rows, self._rows([audio[row] for row in rows]), strict=True)
         return np.stack([features[row] for row in range(len(audio))])
 
-    def _batch(self, audio: Sequence[Audio]) -> list[np.ndarray]:
+    def _rows(self, audio: Sequence[Audio]) -> np.ndarray:
         origin, rate = f"{self.title} gave", self.rate or audio[0].native_rate
-        rows = as_features(self.function(np.stack([each.read(rate) for each in audio]), rate), origin)
-        if rows.shape[:1] != (len(audio),):
-            raise InputError(f"{origin} the shape {rows.shape} for a batch of {len(audio)}. Give each clip one row.")
-        return list(map(self._checked, rows, audio))
-
-    def _checked(self, given: Any, audio: Audio) -> np.ndarray:
-        origin = f"{self.title} gave"
-        features = as_features(given, origin)
-        require_usable(features, origin, str(audio))
-        if self.shape not in (None, features.shape):
+        samples = np.stack([each.read(rate) for each in audio])
+        given = as_features(self.function(samples if self.batch_size else samples[0], rate), origin)
+        rows = checked_rows(given if self.batch_size else given[None], origin, audio)
+        if self.shape not in (None, rows.shape[1:]):
             raise InputError(
-                f"{origin} the shape {features.shape} for {audio}, and the detector is fitted on {self.shape}. "
+                f"{origin} the shape {rows.shape[1:]} for {audio[0]}, and the detector is fitted on {self.shape}. "
                 "Pool over time, so that every clip has one shape."
             )
-        return features.copy()  # the function may use its array again
+        return rows.copy()  # the function may use its array again
 
 
 class FunctionSystem(FeatureSystem[FunctionSettings]):
@@ -118,7 +110,7 @@ class FunctionRecipe(Recipe):
 
     settings: FunctionSettings
     backend: Backend
-    function: FeatureFunction | None = None
+    function: Hook
 
     def bound_to(self, units: Sequence[Unit], edition: Edition, cache: Cache) -> Self:
         """Its result for one clip also shows weights that a library reads without Python's `open`."""
@@ -132,27 +124,23 @@ class FunctionRecipe(Recipe):
 
     @property
     def title(self) -> str:
-        return super().title if self.source else getattr(self.function, "__name__", "The feature function")
-
-    @property
-    def _function(self) -> Any:
-        return self.source.load() if self.source else self.function
+        return super().title if self.source else str(self.function)
 
     def _feature(self) -> FunctionFeature:
-        keywords = self.settings.model_extra or {}
-        require_call(self._function, self.title, "samples", "rate", **keywords)
-        identity, function = digest(self.code.key, repr(self.function), keywords), partial(self._function, **keywords)
-        return FunctionFeature(identity, self.title, function, batch_size=self.settings.batch_size)
+        function, keywords = self.function.load(), self.settings.model_extra or {}
+        require_call(function, self.title, "samples", "rate", **keywords)
+        identity, size = digest(self.code.key, self.function.key, keywords), self.settings.batch_size
+        return FunctionFeature(identity, self.title, partial(function, **keywords), batch_size=size)
 
     def _parts(self) -> dict[str, Settings | Backend]:
         return super()._parts() | dict.fromkeys(FunctionSettings.model_fields, self.settings)
 
     def _keywords(self) -> dict[str, tuple[Settings | Backend, Parameter]]:
-        own = keywords_of(self._function, positional=2)
+        own = keywords_of(self.function.load(), positional=2)
         return super()._keywords() | {key: (self.settings, each) for key, each in own.items()}
 
 
 def function_recipe(source: OwnCode | FeatureFunction, backend: Backend) -> Recipe:
-    given = {"source": source} if isinstance(source, OwnCode) else {"function": source}
+    given = {"source": source, "function": source} if isinstance(source, OwnCode) else {"function": ObjectHook(source)}
     (recipe,) = recipes_of(FUNCTION, "", FunctionRecipe, backend=backend, **given).values()
     return replace(recipe, summary=f"{backend_name(backend)} on {recipe.source or 'a feature function'}")

@@ -61,7 +61,7 @@ class OwnCode(Hook):
     def load(self) -> Any:
         return self._loaded
 
-    @property
+    @cached_property
     def key(self) -> str:
         return self.identity.key
 

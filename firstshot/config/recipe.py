@@ -121,8 +121,6 @@ class Recipe:
 
     def sounds(self, audio: Sequence[Audio], kept_bytes: int = KEPT_BYTES) -> Sequence[Audio]:
         """What its front end makes of the clips. Call this, and read them, inside `running`."""
-        for each in audio:
-            self.require_channels(each)
         if isinstance(chosen := self.settings.front_end, Hook):
             return own_front_end(chosen, self._hook_keys[FRONT_END])(audio, kept_bytes)
         return FAR_SUBTRACTED(audio, kept_bytes) if chosen == "far_subtracted" else audio

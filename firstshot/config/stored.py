@@ -26,7 +26,7 @@ from firstshot.common.method import Method, Settings
 from firstshot.common.state import State
 from firstshot.common.storage.cache import Cache, digest
 from firstshot.common.storage.files import atomic
-from firstshot.common.system import Context, Fit, Scores, System, WithBackend, as_features, require_usable
+from firstshot.common.system import Context, Fit, Scores, System, WithBackend, as_features, checked_rows
 from firstshot.config.recipe import Recipe, recipes_of
 
 FORMAT_KEY, FORMAT_VERSION = "firstshot_embeddings_format", 1
@@ -106,12 +106,10 @@ def read_embeddings(path: Path, wanted: Sequence[str] | None = None) -> Embeddin
     given = names.astype(str).tolist()
     wanted = given if wanted is None else wanted
     rows = _rows_of(wanted, given, path)
-    for name, row in zip(wanted, rows, strict=True):
-        require_usable(values[row], f"{path} holds", name)
     origin = Provenance()
     with suppress(ValidationError):  # the file is not ours
         origin = Provenance.model_validate_json(str(arrays.get(_ORIGIN_KEY, "")))
-    return Embeddings(wanted, values[rows], held_out[rows].astype(bool), origin)
+    return Embeddings(wanted, checked_rows(values[rows], f"{path} holds", wanted), held_out[rows].astype(bool), origin)
 
 
 def _rows_of(wanted: Sequence[str], given: Sequence[str], path: Path) -> list[int]:

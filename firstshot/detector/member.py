@@ -176,6 +176,7 @@ class Member:
 
     def _sounds(self, audio: Sequence[Audio]) -> Sequence[Audio]:
         """What the system gets. Sound above the training clips' band is new to any system, and no fault."""
+        self.recipe.require_channels(min(audio, key=lambda each: each.channels))
         rate = self.state.notes["rate"]
         is_limited = rate and self.recipe.origin != "stored"
         return self.recipe.sounds([each.limited_to(rate) for each in audio] if is_limited else audio)

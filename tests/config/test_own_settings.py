@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hums import hum
+from hums import hum, write
 from own_project import IDEA, METHOD, new_project, scores
 from sklearn.ensemble import IsolationForest
 from sklearn.neighbors import LocalOutlierFactor
@@ -119,7 +119,7 @@ def test_a_clip_is_calibrated_without_its_group_and_scored_without_the_others():
     [
         (Upturned, "Turn the sign"),
         (Unseeded, "Seed anything random"),
-        (OneNumber, r"gave the shape \(\) for 8 clips"),
+        (OneNumber, r"gave the shape \(\) for \d+ clips"),
         (LocalOutlierFactor(), "needs novelty=True"),
         (Nearest.fit, "is no back end"),
     ],
@@ -187,3 +187,31 @@ def test_a_run_trains_each_seed_once_and_on_all_machines(project):
     assert Path("trainings").read_text().splitlines() == [f"{seed} ['GenFan', 'GenPump']" for seed in range(3)]
     assert read_record(Path("again/three")).settings["seeds"] == 3
     assert abs(np.corrcoef(scores("one", "again"), scores("three", "again"))[0, 1]) < 0.99
+
+
+SUPPLEMENTED = """
+class Supplemented(Level):
+    def train(self, data):
+        return State(notes={"trained_with": sorted(each.machine for each in self.context.supplemental)})
+
+    def fit(self, network, recordings, held_out):
+        levels = [float(each.audio.read(16000).std()) for each in self.context.supplemental]
+        return Fit(State(notes={"levels": levels}), self.held_out_scores(network, recordings, held_out), 0)
+
+SUPPLEMENTED = Method("supplemented", Supplemented, {"supplemented": "The level"}, Scale)
+"""
+
+
+def test_supplemental_clips_reach_both_stages_and_the_key(own_edition):
+    project, config = new_project(own_edition), "systems:\n  own: {method: 'level.py:SUPPLEMENTED'}"
+    (project.folder / "level.py").write_text(METHOD + SUPPLEMENTED)
+    for gain in (1, 2):
+        for number, machine in enumerate(["GenFan", "GenPump"], 1):
+            path = own_edition / "dev_data" / "raw" / machine / "supplemental" / "section_00_noise_0000.wav"
+            write(path, np.tile([0.125, -0.125], 8000) * gain * number)
+        assert not project("own", config).failures
+        fan, pump = (each.notes for each in read_record(Path("dev/own")).units.values())
+        assert fan["trained_with"] == pump["trained_with"] == ["GenFan", "GenPump"]
+        assert fan["levels"] + pump["levels"] == [gain / 8, gain / 4]
+    (member,) = Detector("own", config=project.folder / "c.yaml").fit(TRAIN, 16_000, supplemental=path).fitted_.members
+    assert member.detector.notes["levels"] == [0.5]
