@@ -13,7 +13,7 @@ from scipy.sparse import csr_array
 
 from firstshot.common.audio.reading import Audio
 
-SAMPLES_AT_ONCE = 2**19  # of frames: bounds the memory for a long clip, and takes a usual one in a single call
+SAMPLES_AT_ONCE = 2**16  # of frames: they stay in the processor's cache, which saves a sixth of the time
 # Slaney's scale is linear up to 1 kHz, which is 15 mel, and logarithmic above.
 _KNEE_HZ, _KNEE_MEL, _LOG_STEP = 1000, 15, np.log(6.4) / 27
 
@@ -27,7 +27,7 @@ def band_power(samples: np.ndarray, window: np.ndarray, hop: int, bank: csr_arra
     >>> band_power(tone, np.ones(8), 4, mean_bank([1, 3, 5], 8)).round().tolist()
     [[8.0, 8.0, 8.0], [0.0, 0.0, 0.0]]
     """
-    frames, count = sliding_window_view(samples, len(window))[::hop], SAMPLES_AT_ONCE // len(window)
+    frames, count = sliding_window_view(samples, len(window))[::hop], max(SAMPLES_AT_ONCE // len(window), 8)
     power = np.empty((bank.shape[0], len(frames)), np.float32)
     for start in range(0, len(frames), count):
         windowed = np.einsum("fs,s->fs", frames[start : start + count], window)

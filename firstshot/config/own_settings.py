@@ -58,8 +58,8 @@ def as_keyword(value: Any, parameter: inspect.Parameter, title: str) -> Any:
     if isinstance(value, str) and parameter.annotation not in (str, "str"):
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             value = _WORDS[value.lower()] if value.lower() in _WORDS else ast.literal_eval(value)
-        if isinstance(value, str) and isinstance(parameter.default, int | float):
-            raise UsageError(f"{title} takes a value like its default, {parameter.default}, and not '{value}'.")
+        if isinstance(parameter.default, int | float) and not isinstance(value, int | float | None):
+            raise UsageError(f"{title} takes a value like its default, {parameter.default}, and not {value!r}.")
     try:
         return json.loads(json.dumps(value, default=lambda each: each.tolist(), allow_nan=False))
     except (TypeError, ValueError, AttributeError):

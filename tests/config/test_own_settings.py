@@ -140,7 +140,7 @@ def test_keywords_of_a_function_and_a_back_end_are_swept_and_an_edit_is_noticed(
     (project.folder / "mine.py").write_text(MINE.replace("sum", "max"))
     project("coded", config, machines="GenFan")
     assert tuple(scores("coded")) != swept[0]
-    for wrong, message in [("band=3", "Did you mean 'bands'"), ("bands=many", "a value like its default, 4")]:
+    for wrong, message in [("band=3", "Did you mean 'bands'"), ("bands=1,5", "a value like its default, 4")]:
         with pytest.raises(InputError, match=message):
             resolve_config("tiny", project.folder / "c.yaml", [f"coded.{wrong}"])
 
