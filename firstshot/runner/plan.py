@@ -24,13 +24,16 @@ from firstshot.options import Options
 from firstshot.runner.data import RunData, classifier_notices
 from firstshot.runner.jobs import Job
 from firstshot.runner.slurm import gpu_options
+from firstshot.systems.thuee_pretrained.settings import ENCODERS
 
 logger = logging.getLogger(__name__)
 
 START_SECONDS = 3  # the imports of a method with a network
 SLURM_CORES = 4  # for each job
 
-PAPER_GIGABYTES = 23  # what a card sold with 24 GB reports, at least
+# Of GPU memory at `paper`, by method, as benchmarks/memory.py estimates it. The rest keep few weights and activations.
+PAPER_GIGABYTES = {"eat_lora": 4, "multires": 6, "thuee_man": 7, "beats_lora": 8, "beats_lora_bands": 8}
+PAPER_GIGABYTES |= {"gisp_panns": 9, "gisp_twfr_gmm": 9} | {method.name: 11 for method in ENCODERS}
 MOST_NAMED = 6
 
 
@@ -240,9 +243,20 @@ def _brief(plan: Plan) -> str:
     ]
     if running:
         lines.append(f"{systems}: {_duration(seconds, plan.cores)}{', and much less on the GPU' if on_gpu else ''}")
-    if options.preset == "fast" and on_gpu and any(gpu.gigabytes >= PAPER_GIGABYTES for gpu in plan.gpus):
-        lines.append("This GPU is large enough for the reports' own models and budgets: --preset paper")
+    if options.preset != "tiny" and on_gpu and plan.gpus:
+        lines += _memory_advice(plan)
     return "\n".join(lines + [textwrap.indent(f"Left out: {line}", "  ") for line in by_reason(plan.left_out)])
+
+
+def _memory_advice(plan: Plan) -> list[str]:
+    memory, methods = min(gpu.gigabytes for gpu in plan.gpus), {step.recipe.method.name for step in plan.steps}
+    needs = {name: gigabytes for name, gigabytes in PAPER_GIGABYTES.items() if name in methods}
+    lines = []
+    if plan.options.preset == "fast" and (fitting := [name for name in needs if needs[name] <= memory]):
+        lines.append(f"This GPU should be large enough for --preset paper with {', '.join(fitting)}.")
+    if larger := [f"{name} (about {needs[name]} GB)" for name in needs if needs[name] > memory]:
+        lines.append(f"At --preset paper, its {memory:.0f} GB need a smaller batch_size for {', '.join(larger)}.")
+    return lines
 
 
 def _in_detail(plan: Plan) -> str:

@@ -17,6 +17,7 @@ from firstshot.common.nets.hardware import Gpu
 from firstshot.options import Options
 from firstshot.run import run
 from firstshot.runner.jobs import Job
+from firstshot.runner.plan import make_plan
 
 # Dies as SIGKILL would have it, just before it puts its n-th file of a kind into place.
 DYING = """
@@ -181,3 +182,18 @@ def test_with_two_gpus_each_job_gets_a_process_that_sees_one(edition, monkeypatc
 def test_a_slurm_request_that_cannot_work_is_refused(cli, edition, monkeypatch, options, message):
     monkeypatch.setenv("PATH", "")
     assert message in cli(*command(edition, "multiview"), *options).err
+
+
+@pytest.mark.parametrize(
+    ("gigabytes", "told", "untold"),
+    [
+        (16, "large enough for --preset paper with multires, thuee_man.", "smaller"),
+        (6.4, "thuee_man (about 7 GB)", "16"),
+    ],
+)
+def test_a_gpu_is_told_what_it_can_hold_at_paper(edition, monkeypatch, caplog, gigabytes, told, untold):
+    monkeypatch.setattr("firstshot.runner.plan.usable_gpus", lambda: (Gpu("0", gigabytes),))
+    caplog.set_level("INFO", "firstshot")
+    make_plan(Options("dev", edition, systems=["multires", "thuee_man"])).announce()
+    advice = " ".join(line for line in caplog.text.splitlines() if "--preset paper" in line)
+    assert told in advice and untold not in advice
