@@ -21,6 +21,7 @@ def count_macs(member: Member, audio: Audio, context: Context) -> int | None:
 
         # The counter misses the CPU's fused attention, other threads, and what comes from the cache.
         with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+            counter.mod_tracker.__exit__()  # its hooks only split the count by module, and fail on weight norms
             member.score([audio], replace(context.part(1, 1), cache=NoCache(), memo={}, threads=1))
         counted = counter.get_total_flops() // 2
     return None if recipe.is_own and not counted else counted

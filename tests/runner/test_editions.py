@@ -139,13 +139,14 @@ def test_a_clip_outside_both_test_folders_is_named(cli, plain):
 
 def test_a_two_microphone_year_ends_in_a_valid_draft_with_macs(cli):
     generate(Path("dcase2026t2"), size=Size(source_clips=12, target_clips=2, test_clips=1, seconds=1, machines=1))
-    write("c.yaml", "ensembles: {all: [ae_mse, ae_mahala, multiview]}")
+    write("c.yaml", "ensembles: {all: [ae_mse, beats_bands, multiview]}")
     options = ("--systems", "all", "--config", "c.yaml", "--preset", "tiny", "--cores", 1, "--out", "out")
     assert cli("run", "eval", "--data", "dcase2026t2", *options).status == 0
     vectors = 1 + 16_000 // 512 - 4
     by_hand = vectors * 2 * (5 * 64 * 32 + 3 * 32 * 32 + 32 * 8)  # the tiny encoder, and its mirror image
-    macs = {name: read_record(Path("out", name)).macs for name in ("ae_mse", "multiview", "all")}
-    assert macs == {"ae_mse": by_hand, "multiview": 0, "all": by_hand}
+    macs = {name: read_record(Path("out", name)).macs for name in ("ae_mse", "beats_bands", "multiview", "all")}
+    assert (macs["ae_mse"], macs["multiview"], macs["beats_bands"] > 0) == (by_hand, 0, True)
+    assert macs["all"] == by_hand + macs["beats_bands"]
     (path,) = Path("out/submission").iterdir()
     verdict = cli("validate", path).out
     assert ("is a valid draft, with 4 systems for DCASE 2026" in verdict, "MACS" in verdict) == (True, False)
