@@ -41,26 +41,16 @@ def fit(
     from firstshot.monitor.output.text_lines import threshold_lines
 
     require_free(model)
+    # Those that are not given keep the library's defaults, or the model's own values.
+    options = [each for each in context.command.params if each.name in FIXED_BY_FIT]
+    given = {each: value for each in options if (value := context.params[str(each.name)]) not in (each.default, (), [])}
+    if add and given:
+        raise UsageError(f"With --add the model keeps its settings. Drop {next(iter(given)).opts[0]}, or fit it anew.")
     if add:
-        for option in context.command.params:
-            if option.name in FIXED_BY_FIT and context.params[option.name] not in (option.default, (), []):
-                raise UsageError(f"With --add the model keeps its settings. Drop {option.opts[0]}, or fit it anew.")
         fitted = Detector.load(model, config=config).set_params(device=device).add(normal)
     else:
-        fitted = fit(
-            normal,
-            system,
-            false_alarm_rate=false_alarm_rate,
-            window=window,
-            channel=channel,
-            keep_outliers=keep_outliers,
-            preset=preset,
-            config=config,
-            assignments=assignments or (),
-            seed=seed,
-            device=device,
-            **({"front_end": front_end} if front_end else {}),
-        )
+        settings = {str(option.name): value for option, value in given.items()}
+        fitted = fit(normal, keep_outliers=keep_outliers, config=config, device=device, **settings)
     fitted.save(model)
     windows = len(fitted.profile_.names)
     channels = fitted.fitted_.channels

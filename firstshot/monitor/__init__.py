@@ -2,6 +2,6 @@
 
 from firstshot.monitor.checking import check
 from firstshot.monitor.finding import Event
-from firstshot.monitor.watching import watch
+from firstshot.monitor.summary import watch
 
 __all__ = ["Event", "check", "watch"]

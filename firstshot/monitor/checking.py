@@ -12,7 +12,7 @@ from firstshot.common.errors import InputError
 from firstshot.detector import Detector
 from firstshot.monitor.finding import Finding
 from firstshot.monitor.judge import Judge
-from firstshot.monitor.scan import RecordingScan, with_progress
+from firstshot.monitor.scan import RecordingScan
 
 logger = logging.getLogger(__name__)
 
@@ -83,7 +83,7 @@ def check(
 
 def _unheard(scan: RecordingScan, state: str) -> list[Finding]:
     """A model gives its own training audio a flattering score."""
-    findings = list(with_progress(scan))
+    findings = list(scan.with_progress())
     fitted_files = scan.judge.profile.fitted_among(scan.files)
     kept = [each for each in findings if each.file not in fitted_files]
     if not kept:

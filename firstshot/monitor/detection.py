@@ -20,7 +20,6 @@ from firstshot.monitor.output.kept_audio import KeptAudio
 from firstshot.monitor.output.pictures import Gallery
 from firstshot.monitor.output.records import STANDARD_OUTPUT, WindowTable, require_table_place, table_file
 from firstshot.monitor.rule import FEWEST_WINDOWS
-from firstshot.monitor.scan import with_progress
 from firstshot.monitor.state_file import save_history
 from firstshot.monitor.summary import Summary
 
@@ -39,10 +38,7 @@ class Terminal:
 
     def write(self, text: str) -> None:
         try:
-            if self._file.isatty():
-                tqdm.write(text, self._file, end="")  # above any progress bar
-            else:
-                self._file.write(text)
+            tqdm.write(text, self._file, end="")  # above any progress bar
             self._file.flush()
         except BrokenPipeError:
             self.is_closed = True
@@ -136,7 +132,7 @@ class Detection:
             self._lines.print(text_lines.HEADING)
         if self._report and self._scan.is_stream:
             self._report.write()
-        for finding in with_progress(self._scan):
+        for finding in self._scan.with_progress():
             events = self._summary.add(finding, self._keep)
             if not finding.window.stalled_seconds:
                 self._add(finding, table)
@@ -151,16 +147,13 @@ class Detection:
         """After a kill, files can be scored again and a stream cannot. So its evidence is saved at once."""
         is_due = time.monotonic() - self._saved_at >= SAVED_EVERY_SECONDS
         is_live = self._scan.is_stream
-        if is_due or (is_live and (has_news or (finding.is_far and not self._summary.is_alarmed))):
-            self._save_state()
+        is_building = finding.is_far and not self._summary.is_alarmed
+        if self._outputs.state and (is_due or (is_live and (has_news or is_building))):
+            save_history(self._summary.history, self._outputs.state, self._scan.judge)
         if self._report and is_live and (is_due or has_news):
             self._report.write()
         if is_due:
             self._saved_at = time.monotonic()
-
-    def _save_state(self) -> None:
-        if self._outputs.state:
-            save_history(self._summary.history, self._outputs.state, self._scan.judge)
 
     def _add(self, finding: Finding, table: WindowTable | None) -> None:
         for writer in self._writers:
@@ -191,6 +184,7 @@ class Detection:
             self._lines.print(records.summary_json(self._summary))
         else:
             self._lines.print("\n".join(text_lines.summary_lines(self._summary)))
-        self._save_state()  # once its events are told, so that a kill may repeat one and never loses it
+        if self._outputs.state:  # once its events are told, so that a kill may repeat one and never loses it
+            save_history(self._summary.history, self._outputs.state, self._scan.judge)
         for writer in self._writers:
             writer.write()

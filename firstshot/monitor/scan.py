@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -25,8 +25,6 @@ logger = logging.getLogger(__name__)
 
 Recordings = Paths | BinaryIO
 
-OF_FILES = "Scoring: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
-OF_STREAM = "Listening: {n:,.0f} s heard"
 STALL_SECONDS = 30  # a pipe's buffers and a camera's segments hold less
 LONGEST_BUFFER_SECONDS, FEWEST_REPEATS = 10, 2  # a file that is there twice is no hanging recorder
 
@@ -48,6 +46,7 @@ class RecordingScan:
         self.names_channels = len(judge.channels) > 1
         self._skips_unreadable = skips_unreadable
         self._stream = recordings if is_stream(recordings) else None
+        self.is_stream = self._stream is not None
         self._began_at, self._waiting_since = self.position.elapsed, 0.0  # the second is for a stream's samples
         if not self._stream:
             opened = self._opened(recordings)  # type: ignore[arg-type]
@@ -56,15 +55,6 @@ class RecordingScan:
                 self._skip(InputError(fault))
             self._compare_with_training(self.files)
             self.notices += opened.notices
-
-    @property
-    def is_stream(self) -> bool:
-        return self._stream is not None
-
-    @property
-    def seconds(self) -> float | None:
-        """Of all the files."""
-        return None if self.is_stream else sum(audio.seconds for audio in self.files.values())
 
     def __iter__(self) -> Iterator[Finding]:
         return (each for each in self.with_stalls() if not each.window.stalled_seconds)
@@ -81,6 +71,11 @@ class RecordingScan:
             batch.clear()  # its samples go before the next are read
             for finding, signature in findings:
                 yield self._passed(finding, signature) if finding.window.is_evidence else finding
+
+    def with_progress(self) -> Iterable[Finding]:
+        """As `with_stalls`. Only a terminal shows it."""
+        total = sum(window_count(audio, self.judge.profile.window) for audio in self.files.values())
+        return progress_bar("Scoring", total or None, iterable=self.with_stalls(), unit=" windows")
 
     def is_final(self, finding: Finding) -> bool:
         """Whether it has audio, which the next run will not score again with what has followed it."""
@@ -179,12 +174,3 @@ class RecordingScan:
         self.names_channels |= self.judge.hears_all and any(each.channels > 1 for each in files.values())
         for notice in self.notices:
             logger.warning("%s", notice)
-
-
-def with_progress(scan: RecordingScan) -> Iterator[Finding]:
-    """Only a terminal shows it."""
-    layout = OF_STREAM if scan.is_stream else OF_FILES
-    with progress_bar("", scan.seconds, bar_format=layout, miniters=0) as bar:
-        for finding in scan.with_stalls():
-            bar.update(min(finding.window.new_seconds, (bar.total or math.inf) - bar.n))
-            yield finding

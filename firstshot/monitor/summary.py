@@ -1,16 +1,19 @@
-"""What a watch has found so far, in bounded memory: its verdict, its events, its trend and its counts."""
+"""A watch, and what it has found so far, in bounded memory: its verdict, its events, its trend and its counts."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
+from firstshot.detector import Detector
 from firstshot.monitor.evidence import Alarms, OnJoin
 from firstshot.monitor.finding import ALARM, FAULT, Event, Finding, Moment, Status
+from firstshot.monitor.judge import Judge
 from firstshot.monitor.position import Position
 from firstshot.monitor.rule import Rule
-from firstshot.monitor.scan import RecordingScan
+from firstshot.monitor.scan import Recordings, RecordingScan
 
 MOST_COLUMNS = 720
 MOST_EVENTS = 200  # that have ended
@@ -147,3 +150,26 @@ class Summary:
             default=None,
         )
         return Verdict(UNDECIDED if self.is_undecided else event.level if event else NORMAL, event, not still_open)
+
+
+def watch(
+    model: Detector,
+    recordings: Recordings,
+    *,
+    false_alarm_rate: float | None = None,
+    channel: int | None = None,
+    device: str = "auto",
+) -> Iterator[Event]:
+    """Check all files now, and yield each warning and alarm once it has ended.
+
+    An open binary file is a stream. Its events are also yielded when they are raised, with no `end`.
+    """
+    scan = RecordingScan(Judge(model, false_alarm_rate, channel, device), recordings)
+    summary = Summary(scan)
+
+    def events() -> Iterator[Event]:
+        for finding in scan.with_stalls():
+            yield from (event for event in summary.add(finding) if event.end_at or scan.is_stream)
+        yield from summary.history.alarms.open
+
+    return events()

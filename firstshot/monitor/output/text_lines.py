@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from scipy.special import betaincinv
 
 from firstshot.common.audio.audio_files import STREAM, name_of, printable
 from firstshot.monitor.checking import Check
@@ -43,12 +42,8 @@ def threshold_lines(judge: Judge) -> Iterator[str]:
         f"Alarms build on scores above {judge.far:.3g}."
     )
     if (known := max(round(np.isfinite(judge.healthy_scores).sum() / Rule.of(judge).as_one), 1)) < ENOUGH_WINDOWS:
-        above = min(max(rate * (known + 1), 1), known)  # a threshold beyond all scores is only known to be beyond them
-        low, high = betaincinv(above, known + 1 - above, (0.05, 0.95))
-        yield (
-            f"Only {counted(known, 'independent window')} set that threshold, so the true share may be {low:.0%} to "
-            f"{high:.0%}, and a way of running may be missing. Add recordings until there are {ENOUGH_WINDOWS}."
-        )
+        few = counted(known, "independent window")
+        yield f"Only {few} set that threshold, which makes it unsure. Add recordings until there are {ENOUGH_WINDOWS}."
 
 
 def verdict(finding: Finding, names_channels: bool) -> str:
