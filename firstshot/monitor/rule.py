@@ -16,7 +16,7 @@ from firstshot.monitor.judge import Judge
 # A healthy washer had five far windows of 5 s within a minute, and a valve's fault may last no more than six of 10 s.
 ALARM_SECONDS, FEWEST_FAR_WINDOWS, MOST_FAR_WINDOWS = 60, 6, 8
 FEWEST_WINDOWS = 4  # if they are gross, or clipped: a noise of two windows' length may touch three
-ALARM_MEMORY = 200  # windows. With half as many, runs of 15 s in every 5 minutes would barely add up.
+NORMAL_FOR_FAR = 33  # windows that take a far one back. With fewer, one in twenty would take hours to add up.
 WARNING_WINDOWS = 12
 WARNING_ODDS = 3  # times the healthy odds of a flag: a quarter of the windows, where a tenth are intended
 SILENT_WINDOWS, RECORDER_MEMORY = 2, 10  # a passing noise may overdrive the recorder, but it is never silent
@@ -54,11 +54,10 @@ class Rule:
         return share / self.as_one * self._to_alarm(score if is_own else -np.inf, finding.limits)
 
     def _to_alarm(self, score: float, limits: Limits) -> float:
+        step = 1 / min(max(ALARM_SECONDS / self.window, FEWEST_FAR_WINDOWS), MOST_FAR_WINDOWS)
         if score <= limits.far:
-            return -1 / ALARM_MEMORY
-        if score > limits.gross:
-            return 1 / FEWEST_WINDOWS
-        return 1 / min(max(ALARM_SECONDS / self.window, FEWEST_FAR_WINDOWS), MOST_FAR_WINDOWS)
+            return -step / NORMAL_FOR_FAR
+        return 1 / FEWEST_WINDOWS if score > limits.gross else step
 
     def _to_warning(self, is_flagged: bool, microphones: int) -> float:
         if is_flagged:
