@@ -20,6 +20,8 @@ MAX_HELD_OUT_SHARE = 0.6
 MAX_CALIBRATION_CLIPS = 1000
 FAR_DEVIATIONS = 8  # of the usual scores. With multiview, 0 to 3% of the healthy clips of real machines lie beyond.
 MAX_OUTLIER_SHARE = 0.15  # of the clips, besides one group
+# A group with so many high scores is an outlier as a whole. Real bearings' run-in would otherwise hide their wear.
+STRETCH_DEVIATIONS, STRETCH_SHARE, STRETCH_CLIPS = 4, 0.1, 4  # 3 deviations give 16% false alarms from five groups
 
 
 def require_rate(false_alarm_rate: float) -> None:
@@ -103,7 +105,9 @@ def outliers(scores: np.ndarray, groups: np.ndarray, deviations: float = FAR_DEV
     if independent < 3 or len(usual) < MIN_TRAINING_CLIPS or np.ptp(scores[usual]) == 0:
         return np.zeros(len(scores), dtype=bool)
     widening = stdtrit(independent - 1, 0.995) / ndtri(0.995)  # few groups show little of how they vary
-    return scores > scores[usual].mean() + deviations * widening * scores[usual].std(ddof=1)
+    above = (scores - scores[usual].mean()) / (widening * scores[usual].std(ddof=1))
+    is_stretch = np.bincount(groups, above > STRETCH_DEVIATIONS) > max(STRETCH_SHARE * len(known), STRETCH_CLIPS)
+    return (above > deviations) | (is_stretch[groups] & np.isfinite(scores))
 
 
 def _effective_count(scores: np.ndarray, groups: np.ndarray) -> float:

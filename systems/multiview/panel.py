@@ -20,8 +20,6 @@ from firstshot.common.system import Explanation
 from firstshot.systems.multiview.experts import EXPERTS, Expert, ExpertSettings, in_groups
 
 MIN_SPREAD = 0.05  # added to the spread of an expert's log ratios, which few clips can make small by luck
-# One group with so many high scores is left out of the spreads. Two real bearings' run-in widened them 2.5 times.
-STRETCH_DEVIATIONS, STRETCH_SHARE, STRETCH_CLIPS = 3, 0.1, 4
 
 EVEN_RATIO, EVENTS_POWER = 0.8, 3  # the quiet spectrum's change over the onsets', at which neither kind is favoured
 REGULAR_RHYTHM_DB, RHYTHM_POWER = 0.4, 2  # chance alone changes a rhythm by about 1.2 dB
@@ -68,10 +66,7 @@ class Panel:
             return cls(settings, [each.model for each in fits], locations, spreads, log_weights)
 
         # An outlier would widen the spread of just the experts that could hear another like it.
-        first, own = scaled_by(unseen[sample]).joined(unseen[sample]), groups[sample]
-        is_far, high = outliers(first, own), np.bincount(own, outliers(first, own, STRETCH_DEVIATIONS))
-        if high.max() > max(STRETCH_SHARE * len(own), STRETCH_CLIPS):  # a stretch hides in the spread that it widens
-            is_far |= own == high.argmax()
+        is_far = outliers(scaled_by(unseen[sample]).joined(unseen[sample]), groups[sample])
         panel, calibration = scaled_by(unseen[sample[~is_far]]), np.full(len(unseen), np.nan)
         calibration[is_known] = panel.joined(unseen[is_known])
         return panel, calibration
