@@ -50,12 +50,11 @@ class AbsentHook(ObjectHook):
 class OwnOr:
     """Marks a setting that takes a `Hook`, or one of the kit's `names`. Without names, it takes any text.
 
-        >>> from functools import cached_property
-    from typing import Annotated
-        >>> class Training(BaseModel):
-        ...     loss: Annotated[str | Hook, OwnOr("arcface", "adacos")] = "adacos"
-        >>> Training(loss=ObjectHook(abs)).model_dump(), Training(loss=ObjectHook(abs)).loss.load()(-1)
-        ({'loss': 'abs'}, 1)
+    >>> from typing import Annotated
+    >>> class Training(BaseModel):
+    ...     loss: Annotated[str | Hook, OwnOr("arcface", "adacos")] = "adacos"
+    >>> Training(loss=ObjectHook(abs)).model_dump(), Training(loss=ObjectHook(abs)).loss.load()(-1)
+    ({'loss': 'abs'}, 1)
     """
 
     def __init__(self, *names: str) -> None:
