@@ -7,7 +7,7 @@ from typing import Literal, Self
 import torch
 from pydantic import BaseModel, Field
 from torch import nn
-from torch.nn.functional import gelu, scaled_dot_product_attention
+from torch.nn.functional import dropout, gelu, scaled_dot_product_attention
 
 from firstshot.common.errors import InputError
 from firstshot.common.nets.encoders.encoder import (
@@ -163,8 +163,19 @@ class GatedAttention(Attention):
         gate = 2 + update * (reset * self.gate_scale - 1)
         gate, bias = gate.to(queries.dtype), bias.to(queries.dtype)
         chance = self.dropout if self.training else 0
-        attended = scaled_dot_product_attention(queries, keys, values, gate * bias, chance)
+        if queries.is_cpu and queries.requires_grad:
+            by_segment = zip(queries, keys, values, gate, strict=True)
+            attended = torch.stack([_attend(*segment, bias=bias, chance=chance) for segment in by_segment])
+        else:
+            attended = scaled_dot_product_attention(queries, keys, values, gate * bias, chance)
         return self.out_proj(self.join(attended))
+
+
+def _attend(*parts: torch.Tensor, bias: torch.Tensor, chance: float) -> torch.Tensor:
+    """For one segment. On a CPU, torch has no fused kernel for a bias that learns, and its plain one turns to fp32."""
+    queries, keys, values, gate = parts
+    scores = torch.baddbmm(gate * bias, queries, keys.mT, alpha=queries.shape[-1] ** -0.5)
+    return dropout(scores.softmax(dim=-1), chance) @ values
 
 
 def distance_buckets(offsets: torch.Tensor, buckets: int, max_distance: int) -> torch.Tensor:

@@ -7,13 +7,15 @@ import pytest
 import torch
 from huggingface_hub import utils as hub_utils
 from safetensors.torch import load_file, save_file
-from saved_encoders import save_encoder
+from saved_encoders import SPEECH, save_encoder
+from transformers import AutoConfig, AutoModel
 from transformers.utils import logging as transformers_logging
 
 from firstshot.common.errors import InputError
 from firstshot.common.nets.device import Compute
 from firstshot.common.nets.encoders.loading import load_encoder, rebuild_encoder
-from firstshot.common.nets.encoders.sources import ARCHITECTURES, AST
+from firstshot.common.nets.encoders.sources import ARCHITECTURES, AST, SPEECH_ARCHITECTURES
+from firstshot.common.nets.encoders.transformers_models import TimeMajorConvolutions
 
 CPU = Compute.choose("cpu", "fp32")
 
@@ -85,6 +87,17 @@ def test_the_models_own_preprocessing_applies(normalise):
     encoder(noise(0.5).view(2, -1), CPU)
     assert encoder.rate == 8000
     assert given[0].std(dim=1).tolist() == pytest.approx([1 if normalise else 0.1] * 2, rel=0.05)
+
+
+@pytest.mark.parametrize("architecture", SPEECH_ARCHITECTURES)
+@pytest.mark.parametrize("large", [False, True])
+def test_our_convolutions_give_transformers_values_and_gradients(architecture, large):
+    size = SPEECH | ({"feat_extract_norm": "layer", "conv_bias": True} if large else {})
+    original = AutoModel.from_config(AutoConfig.for_model(architecture, **size)).feature_extractor.eval()
+    waveforms, first = torch.randn(3, 4001), original.conv_layers[0].conv.weight
+    outputs = [module(waveforms) for module in (original, TimeMajorConvolutions(original))]
+    torch.testing.assert_close(*outputs, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(*(torch.autograd.grad(each.square().mean(), first) for each in outputs))
 
 
 def test_older_weight_files_load_without_running_code():
