@@ -50,7 +50,7 @@ def keywords_of(function: Any, positional: int = 0) -> dict[str, inspect.Paramet
 def as_keyword(value: Any, parameter: inspect.Parameter, title: str) -> Any:
     """A JSON value. Text is read as the number or word that it spells, unless the parameter is annotated as `str`.
 
-    >>> [as_keyword(text, keywords_of(lambda size=1: 0)["size"], "") for text in ("2", "1e-3", "false", "hann")]
+    >>> [as_keyword(text, keywords_of(lambda size=None: 0)["size"], "") for text in ("2", "1e-3", "false", "hann")]
     [2, 0.001, False, 'hann']
     """
     if isinstance(value, list):
