@@ -162,7 +162,10 @@ def _on_channel(units: Sequence[Unit], channel: int) -> tuple[Unit, ...]:
     def moved(clips: Sequence[Clip]) -> tuple[Clip, ...]:
         return tuple(each.on_channel(channel) for each in clips)
 
-    return tuple(replace(unit, train=moved(unit.train), test=moved(unit.test)) for unit in units)
+    return tuple(
+        replace(unit, train=moved(unit.train), test=moved(unit.test), supplemental=moved(unit.supplemental))
+        for unit in units
+    )
 
 
 def _features_for(settings: Sequence[Settings], edition: Edition, path: Path, audio: Audio) -> list[Feature]:
