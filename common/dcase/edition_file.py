@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -118,13 +119,13 @@ def _over(inherited: object, value: object, key: str) -> object:
 
 
 def to_store(edition: Edition) -> Edition | None:
-    """None for a built-in year, whose number says it all."""
-    return None if edition in EDITIONS.values() else edition
+    """None for a built-in year, whose number says it all. Addresses stay behind, since they may be private."""
+    return None if edition in EDITIONS.values() else replace(edition, downloads={}, checksums={})
 
 
 def zip_comment(edition: Edition) -> bytes:
     """A zip keeps its edition there, since the organisers expect no further file in it."""
-    return _COMMENT_START + TypeAdapter(Edition).dump_json(edition) if to_store(edition) else b""
+    return _COMMENT_START + TypeAdapter(Edition).dump_json(stored) if (stored := to_store(edition)) else b""
 
 
 def edition_in_zip(path: Path) -> Edition | None:

@@ -85,6 +85,7 @@ def test_a_file_gives_other_names_and_downloads(cli, edition, server):
     member = f"task2/{LABEL}_1/anomaly_score_GenBlower-s00.csv"
     with zipfile.ZipFile(path) as archive, zipfile.ZipFile("short.zip", "w") as short:
         assert archive.read(member).startswith(b"s00-0000.flac,")
+        assert b"127.0.0.1" not in archive.comment
         short.comment = archive.comment
         for name in archive.namelist():
             content = archive.read(name)
