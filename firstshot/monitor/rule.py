@@ -69,8 +69,8 @@ class Rule:
 def windows_as_one(scores: np.ndarray, files: np.ndarray, window: float) -> float:
     """How many neighbouring windows of a recording say no more than one, by how their scores are correlated.
 
-    >>> scores, files = np.random.default_rng(0).normal(size=600), np.zeros(600)
-    >>> windows_as_one(scores, files, 1), round(windows_as_one(scores[:120].repeat(5), files, 1))
+    >>> scores = np.random.default_rng(0).normal(size=600)
+    >>> windows_as_one(scores, np.zeros(600), 1), round(windows_as_one(scores.repeat(5), np.zeros(3000), 1))
     (1.0, 5)
     """
     most = int(PASSING_SECONDS / window)

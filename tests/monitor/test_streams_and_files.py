@@ -30,7 +30,9 @@ def listener(*options):
     """`detect` as a process of its own, with pipes on all sides."""
     humming_model().save("model")
     command = [sys.executable, "-m", "firstshot", "detect", "--model", "model", *options]
-    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    # A shell's background job ignores SIGINT, and so would its children.
+    return subprocess.Popen(command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL), **pipes)
 
 
 @pytest.mark.parametrize(("rest", "seconds_a_file"), [(0, 1), (0.1, 4), (0.3, 5), (0.3, 4), (0.8, 3), (0.8, 7)])
