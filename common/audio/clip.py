@@ -84,12 +84,11 @@ def window_count(audio: Audio, seconds: float) -> int:
 def windows_of(audio: Audio, seconds: float) -> Iterator[Audio]:
     """Windows of one length, since a frame more or less moves the scores of some systems.
 
-        What is left at the end gets a whole window that reaches back. A shorter recording stays as it is.
+    What is left at the end gets a whole window that reaches back. A shorter recording stays as it is.
 
-        >>> from firstshot.common.audio.front_ends import Through
-    from firstshot.common.audio.reading import audio_from
-        >>> [[each.start_seconds for each in windows_of(audio_from(np.zeros(frames), 100), 1)] for frames in (205, 230)]
-        [[0.0, 1.0], [0.0, 1.0, 1.3]]
+    >>> from firstshot.common.audio.reading import audio_from
+    >>> [[each.start_seconds for each in windows_of(audio_from(np.zeros(frames), 100), 1)] for frames in (205, 230)]
+    [[0.0, 1.0], [0.0, 1.0, 1.3]]
     """
     size = min(frames_of_window(audio, seconds), audio.frames)
     for number in range(window_count(audio, seconds)):

@@ -128,7 +128,7 @@ class FunctionRecipe(Recipe):
 
     def _feature(self) -> FunctionFeature:
         function, keywords = self.function.load(), self.settings.model_extra or {}
-        require_call(function, self.title, "samples", "rate", **keywords)
+        require_call(function, self.title, **keywords)
         identity, size = digest(self.code.key, self.function.key, keywords), self.settings.batch_size
         return FunctionFeature(identity, self.title, partial(function, **keywords), batch_size=size)
 

@@ -28,13 +28,13 @@ def as_hook(value: Any, folder: Path) -> Any:
     return ObjectHook(value) if callable(value) or hasattr(value, "fit") else value
 
 
-def require_call(function: Any, title: object, *arguments: str, **keywords: Any) -> None:
+def require_call(function: Any, title: object, /, **keywords: Any) -> None:
     try:
         with suppress(ValueError):  # a compiled function may not tell its parameters
-            inspect.signature(function).bind(*arguments, **keywords)
+            inspect.signature(function).bind("samples", "rate", **keywords)
     except TypeError:
         raise InputError(
-            f"{title} is no function of ({', '.join(arguments)}). Give it those parameters, and any others a default."
+            f"{title} is no function of (samples, rate). Give it those two parameters, and any others a default."
         ) from None
 
 
@@ -69,7 +69,7 @@ def as_keyword(value: Any, parameter: inspect.Parameter, title: str) -> Any:
 def own_front_end(hook: Hook, key: str) -> FrontEnd:
     """From `clean(samples, rate)`, which gets (channels, frames) and returns (frames,)."""
     clean = hook.load()
-    require_call(clean, hook, "samples", "rate")
+    require_call(clean, hook)
 
     def sound(audio: Audio) -> np.ndarray:
         samples = audio.read_channels(audio.native_rate)
