@@ -1,5 +1,6 @@
 import hashlib
 import logging
+import os
 import re
 import shutil
 import sys
@@ -18,6 +19,10 @@ from firstshot.common.errors import MissingLibraryError
 from firstshot.common.generator import Size, generate
 from firstshot.common.storage.cache import Cache
 from firstshot.common.system import Context
+
+# Two test processes share the cores, and idle threads that spin would take them from each other.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 
 HAS_NETWORKS = find_spec("torch") is not None
 NEEDS_NETWORKS = "needs firstshot[networks]"
@@ -41,6 +46,11 @@ def pytest_make_collect_report():
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     return skipped_without_networks((yield))
+
+
+def pytest_collection_modifyitems(items):
+    """The longest first, so that no process is left alone with them at the end."""
+    items.sort(key=lambda item: item.path.name != "test_false_alarms.py")
 
 
 class Outcome(NamedTuple):

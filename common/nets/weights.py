@@ -1,6 +1,7 @@
 """Weights as the plain arrays that are saved, and from others' files. A damaged one never leaves them random."""
 
 import logging
+import pickle
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -54,7 +55,20 @@ def read_weights(path: Path, remedy: str) -> dict[str, Any]:
     with loading(path, remedy):
         if path.suffix == ".safetensors":
             return safetensors.torch.load_file(path)
-        return dict(torch.load(path, map_location="cpu", weights_only=True))
+        try:
+            return dict(torch.load(path, map_location="cpu", weights_only=True))
+        except pickle.UnpicklingError as error:
+            if "not in the zipfile format" not in str(error) or not _is_pickle(path):
+                raise
+            raise InputError(
+                f"{path} is in the format of torch before 1.6, which torch {torch.__version__} no longer reads as "
+                'plain weights. Run `pip install "torch==2.14.*"`, or give a copy that was saved again by torch.save.'
+            ) from None
+
+
+def _is_pickle(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(1) == pickle.PROTO
 
 
 def load_all(module: nn.Module, weights: object, path: Path | str, remedy: str) -> None:

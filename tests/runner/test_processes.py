@@ -65,6 +65,6 @@ def test_a_first_run_and_a_fit_read_each_clip_once(edition, monkeypatch):
     run(Options("dev", edition, systems="multiview,gisp_max_gmm", out="out", settings={"gisp_max_gmm.smote_ratio": 0}))
     assert reads == dict.fromkeys(edition.glob("dev_data/raw/*/*/*.wav"), 1)
     reads.clear()
-    first, *others = sorted(edition.glob("dev_data/raw/GenFan/train/*"))
-    Detector().fit([first, *others])
+    *others, last = sorted(edition.glob("dev_data/raw/GenFan/train/*"))
+    Detector().fit([*others, last])
     assert [reads[each] for each in others] == [1] * len(others)

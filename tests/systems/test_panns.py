@@ -11,6 +11,7 @@ import torch
 from firstshot.common.backends.backend import NormalFeatures
 from firstshot.common.errors import InputError
 from firstshot.common.nets.device import Compute
+from firstshot.common.nets.weights import read_weights
 from firstshot.common.system import TrainingData
 from firstshot.systems.gisp_panns import checkpoint
 from firstshot.systems.gisp_panns.settings import PANNS
@@ -26,10 +27,21 @@ from firstshot.systems.gisp_panns.system import (
 ADDRESS = f"/records/3987831/files/{checkpoint.AUDIOSET}"
 
 
+def test_the_published_checkpoints_old_format_is_read_or_gets_its_remedy():
+    torch.save({"model": {"bias": torch.ones(2)}}, "old.pth", _use_new_zipfile_serialization=False)
+    if torch.__version__ < "2.15":
+        assert read_weights(Path("old.pth"), "")["model"]["bias"].tolist() == [1, 1]
+    elif torch.__version__ >= "2.16":
+        with pytest.raises(InputError, match=r"old.pth is in the format of torch before 1.6.*torch==2.14"):
+            read_weights(Path("old.pth"), "")
+    else:
+        pytest.skip("not tried with this torch")
+
+
 def test_it_embeds_as_the_untouched_cnn14_does_from_its_checkpoint(dataset):
     torch.manual_seed(0)
     original = import_models("untouched_panns").Cnn14(32000, 1024, 320, 64, 50, 14000, 527).eval()
-    torch.save({"iteration": 1, "model": original.state_dict()}, "cnn14.pth", _use_new_zipfile_serialization=False)
+    torch.save({"iteration": 1, "model": original.state_dict()}, "cnn14.pth")
     ours = Extractor(64).eval()
     ours.load_checkpoint(Path("cnn14.pth"))
     Path("cnn14.pth").unlink()
