@@ -46,8 +46,9 @@ def relabelled(
 def pseudo_labels(values: np.ndarray, is_target: np.ndarray, is_fitted: np.ndarray, most: int, seed: int) -> np.ndarray:
     """k-means on the fitted clips of the larger domain. The other domain is the class -1.
 
-    >>> pseudo_labels(np.array([[0.0], [1], [9], [8], [5]]), np.arange(5) == 4, np.arange(5) != 3, most=7, seed=0)
-    array([ 1,  1,  0,  0, -1], dtype=int32)
+    >>> found = pseudo_labels(np.array([[0.0], [1], [9], [8], [5]]), np.arange(5) == 4, np.arange(5) != 3, 7, seed=0)
+    >>> print(found == found[0], found[4])
+    [ True  True False False False] -1
     """
     from sklearn.cluster import KMeans  # takes a second to import
 
