@@ -38,7 +38,7 @@ def open_clips(
 
     new = [[path for path in paths if str(path) not in entries] for paths, entries in zip(sections, known, strict=True)]
     order = sorted((row for row, paths in enumerate(new) if paths), key=lambda row: -len(new[row]))
-    processes = min(cores, len(order)) if sum(map(len, new)) >= MIN_CLIPS_FOR_PROCESSES else 1
+    processes = min(cores, len(order)) if order and sum(map(len, new)) >= MIN_CLIPS_FOR_PROCESSES else 1
     read = partial(_read_section, channel=channel, threads=cores // processes, features_for=features_for, cache=cache)
     with progress_bar("Reading clips", sum(map(len, new))) as bar:
         for row, entries in zip(order, side_by_side(read, [new[row] for row in order], processes), strict=True):
